@@ -1,0 +1,27 @@
+# Builds one program per pool. bench/run sets PEERS (their conda environment) and OUT.
+ROOT := $(abspath ..)
+LIBRARY := $(ROOT)/target/release
+CXX := $(PEERS)/bin/x86_64-conda-linux-gnu-g++
+CXXFLAGS := -std=c++20 -O2 -DNDEBUG -Wall -Wextra -Werror -pthread -I$(ROOT)/include -isystem $(PEERS)/include
+LDFLAGS := -L$(PEERS)/lib -Wl,-rpath,$(PEERS)/lib -Wl,--allow-shlib-undefined -lz
+OURS := -L$(LIBRARY) -Wl,-rpath,$(LIBRARY) -lfuturetask
+
+flags_futuretask := $(OURS)
+flags_onetbb := -ltbb
+flags_folly := -DGLOG_USE_GLOG_EXPORT -lfolly -lglog -lgflags -lfmt
+flags_libdispatch := -ldispatch
+flags_glib := -isystem $(PEERS)/include/glib-2.0 -isystem $(PEERS)/lib/glib-2.0/include -lglib-2.0
+flags_libuv := -luv
+flags_rayon := $(OUT)/rust/release/librayon_peer.a -ldl
+
+all: $(patsubst peers/%.cpp,$(OUT)/%,$(wildcard peers/*.cpp)) $(OUT)/Jdk.class
+
+$(OUT)/%: peers/%.cpp $(wildcard *.hpp)
+	$(CXX) $(CXXFLAGS) $< -o $@ $(flags_$*) $(LDFLAGS)
+
+$(OUT)/rayon: $(OUT)/rust/release/librayon_peer.a
+$(OUT)/rust/release/librayon_peer.a: peers/rayon/lib.rs
+	cargo build --release --quiet --manifest-path peers/rayon/Cargo.toml --target-dir $(OUT)/rust
+
+$(OUT)/Jdk.class: peers/Jdk.java
+	$(PEERS)/bin/javac -Xlint:all -Werror -d $(OUT) $<

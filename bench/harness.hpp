@@ -1,0 +1,131 @@
+// What every workload uses: arguments, clocks, busy work, and the measuring loop.
+#pragma once
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <future>
+#include <map>
+#include <string>
+#include <thread>
+
+namespace bench {
+
+using Runnable = void (*)(void *);
+using Callable = intptr_t (*)(intptr_t);
+
+// The NAME=NUMBER pairs of the command line.
+inline std::map<std::string, long> arguments;
+
+inline long argument(const char *name, long otherwise = 0) {
+    auto found = arguments.find(name);
+    return found == arguments.end() ? otherwise : found->second;
+}
+
+inline void require(bool holds, const char *what) {
+    if (!holds) std::fprintf(stderr, "wrong result: %s\n", what), std::_Exit(1);
+}
+
+[[noreturn]] inline void unsupported() { std::puts("{}"), std::fflush(stdout), std::_Exit(0); }
+
+inline int64_t now(clockid_t clock = CLOCK_MONOTONIC) {
+    timespec time;
+    clock_gettime(clock, &time);
+    return time.tv_sec * 1'000'000'000L + time.tv_nsec;
+}
+
+inline int64_t cpu_time() { return now(CLOCK_PROCESS_CPUTIME_ID); }
+
+inline void sleep_until(int64_t moment) {
+    timespec time{moment / 1'000'000'000, moment % 1'000'000'000};
+    clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &time, nullptr);
+}
+
+// A fixed amount of arithmetic. Spinning on a clock instead would count time without a core as work done.
+inline uint64_t churn(uint64_t value, long steps) {
+    while (steps-- > 0) value = (value ^ value >> 29) * 0x9e3779b97f4a7c15;
+    return value;
+}
+
+inline long steps_per_task;
+
+inline void work(long steps = steps_per_task) {
+    uint64_t value = 1;
+    asm volatile("" : "+r"(value));
+    value = churn(value, steps);
+    asm volatile("" : : "r"(value));
+}
+
+// Counts finished tasks without making them share a cache line.
+class Finished {
+    struct alignas(128) Slot {
+        std::atomic<long> count;
+    };
+    static inline Slot slots[4096];
+    static inline std::atomic<int> used;
+    static inline thread_local Slot *mine;
+    static inline long expected;
+
+  public:
+    static void add() {
+        if (!mine) mine = &slots[used++];
+        mine->count.store(mine->count.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+    }
+
+    static void await(long more) {
+        expected += more;
+        for (int polls = 0;; polls++) {
+            long total = 0;
+            for (int i = 0; i < used; i++) total += slots[i].count;
+            require(total <= expected, "a task ran twice");
+            if (total == expected) return;
+            if (polls < 200) std::this_thread::yield();
+            else sleep_until(now() + 20'000);
+        }
+    }
+};
+
+inline void counted_task(void *) { work(), Finished::add(); }
+inline intptr_t successor(intptr_t n) { return work(), n + 1; }
+
+inline void report(double value, double cpu, double delay = 0) {
+    std::printf("{\"value\": %.3f, \"cpu\": %.3f, \"delay\": %.0f}\n", value, cpu, delay);
+    std::fflush(stdout);
+    // Some peers cannot be shut down, and none is timed on that here.
+    std::_Exit(0);
+}
+
+// Repeats `round`, which does `operations` of something: first to warm up, then for the time given.
+template <class Round> void measure(long operations, Round round) {
+    int64_t budget = argument("ms", 200) * 1'000'000;
+    for (int64_t end = now() + budget / 3; round(), now() < end;) {}
+    int64_t began = now(), cpu_began = cpu_time();
+    long done = 0;
+    // Rounds go in ever larger lots, so that reading the clock costs nothing.
+    for (long lot = 1; now() - began < budget; lot = lot * 5 / 4 + (lot < 4))
+        for (long i = 0; i < lot; i++) round(), done += operations;
+    report(double(now() - began) / done, double(cpu_time() - cpu_began) / done);
+}
+
+// Futures for a peer that has none of its own.
+template <class Pool> struct StdFutures {
+    std::future<intptr_t> submit(Callable function, intptr_t n) {
+        struct Call {
+            Callable function;
+            intptr_t n;
+            std::promise<intptr_t> promise;
+        };
+        auto *call = new Call{function, n, {}};
+        auto future = call->promise.get_future();
+        static_cast<Pool *>(this)->execute([](void *ctx) {
+            auto *call = static_cast<Call *>(ctx);
+            call->promise.set_value(call->function(call->n));
+            delete call;
+        }, call);
+        return future;
+    }
+    static intptr_t get(std::future<intptr_t> &future) { return future.get(); }
+};
+
+}  // namespace bench

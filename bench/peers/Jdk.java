@@ -1,0 +1,167 @@
+import java.lang.management.ManagementFactory;
+import java.util.*;
+import java.util.concurrent.*;
+import java.util.concurrent.atomic.AtomicLongArray;
+import java.util.concurrent.locks.LockSupport;
+import java.util.stream.IntStream;
+
+/** The workloads of workloads.hpp and futuretask.cpp on the JDK's pools: {@code Jdk tpe|fjp WORKLOAD NAME=NUMBER...} */
+public class Jdk {
+    interface Round { void run() throws Exception; }
+
+    static final Map<String, Long> arguments = new HashMap<>();
+    static final AtomicLongArray finished = new AtomicLongArray(256 * 16);
+    static final Runnable COUNTED = () -> {
+        work();
+        int slot = (int) (Thread.currentThread().threadId() % 256) * 16;
+        finished.setRelease(slot, finished.getPlain(slot) + 1);
+    };
+    static long steps, expected, sink;
+
+    static int argument(String name, long otherwise) { return (int) (long) arguments.getOrDefault(name, otherwise); }
+
+    static void require(boolean holds) { if (!holds) throw new AssertionError("wrong result"); }
+
+    static long churn(long value, long steps) {
+        while (steps-- > 0) value = (value ^ value >>> 29) * 0x9e3779b97f4a7c15L;
+        return value;
+    }
+
+    static void work() { if (churn(1, steps) == 0) sink++; }
+
+    static long cpuTime() {
+        return ((com.sun.management.OperatingSystemMXBean) ManagementFactory.getOperatingSystemMXBean()).getProcessCpuTime();
+    }
+
+    static void report(double value, double cpu, double delay) {
+        System.out.printf(Locale.ROOT, "{\"value\": %.3f, \"cpu\": %.3f, \"delay\": %.0f}%n", value, cpu, delay);
+        Runtime.getRuntime().halt(0);
+    }
+
+    static void measure(long operations, Round round) throws Exception {
+        long budget = argument("ms", 200) * 1_000_000L, done = 0;
+        // The compiler needs longer than a native pool does.
+        for (long end = System.nanoTime() + Math.max(3 * budget, 500_000_000); System.nanoTime() < end;) round.run();
+        long cpuBegan = cpuTime(), began = System.nanoTime();
+        for (; System.nanoTime() - began < budget; done += operations) round.run();
+        report((double) (System.nanoTime() - began) / done, (double) (cpuTime() - cpuBegan) / done, 0);
+    }
+
+    static void awaitFinished(long more) {
+        expected += more;
+        for (int polls = 0;; polls++) {
+            long total = 0;
+            for (int slot = 0; slot < finished.length(); slot += 16) total += finished.get(slot);
+            require(total <= expected);
+            if (total == expected) return;
+            if (polls < 200) Thread.yield();
+            else LockSupport.parkNanos(20_000);
+        }
+    }
+
+    static ExecutorService threadPoolExecutor(int workers) {
+        int capacity = argument("capacity", -1);
+        BlockingQueue<Runnable> queue = capacity < 0 ? new LinkedBlockingQueue<>()
+                : capacity == 0 ? new SynchronousQueue<>() : new ArrayBlockingQueue<>(capacity);
+        RejectedExecutionHandler block = (task, pool) -> {
+            try { pool.getQueue().put(task); } catch (InterruptedException e) { throw new AssertionError(e); }
+        };
+        return new ThreadPoolExecutor(workers, workers, 60, TimeUnit.SECONDS, queue,
+                argument("block", 0) != 0 ? block : new ThreadPoolExecutor.CallerRunsPolicy());
+    }
+
+    static void execute(ExecutorService pool, int tasks) throws Exception {
+        int producers = argument("producers", 1), each = tasks / producers;
+        var start = new Phaser(producers);
+        Runnable produce = () -> {
+            start.arriveAndAwaitAdvance();
+            for (int i = 0; i < each; i++) pool.execute(COUNTED);
+        };
+        for (int i = 1; i < producers; i++) new Thread(() -> { for (;;) produce.run(); }).start();
+        measure((long) each * producers, () -> { produce.run(); awaitFinished((long) each * producers); });
+    }
+
+    static long fibonacci(int n) {
+        if (n < 2) return n;
+        var left = ForkJoinTask.adapt(() -> fibonacci(n - 2)).fork();
+        return fibonacci(n - 1) + left.join();
+    }
+
+    static int partition(int[] numbers, int first, int last, long below) {
+        for (int i = first; i < last; i++)
+            if (numbers[i] < below) { int moved = numbers[i]; numbers[i] = numbers[first]; numbers[first++] = moved; }
+        return first;
+    }
+
+    static void quicksort(int[] n, int first, int last) {
+        if (last - first < 256) { Arrays.sort(n, first, last); return; }
+        int pivot = Math.max(Math.min(n[first], n[last - 1]), Math.min(Math.max(n[first], n[last - 1]), n[(first + last) / 2]));
+        int equal = partition(n, first, last, pivot), above = partition(n, equal, last, pivot + 1L);
+        var left = ForkJoinTask.adapt(() -> quicksort(n, first, equal)).fork();
+        quicksort(n, above, last);
+        left.join();
+    }
+
+    static long walk(int depth) {
+        work();
+        if (depth == 0) return 1;
+        var below = new ArrayList<ForkJoinTask<Long>>(8);
+        for (int i = 0; i < 8; i++) below.add(ForkJoinTask.adapt(() -> walk(depth - 1)));
+        long total = 1;
+        for (var task : ForkJoinTask.invokeAll(below)) total += task.join();
+        return total;
+    }
+
+    public static void main(String[] args) throws Exception {
+        for (int i = 2; i < args.length; i++) arguments.put(args[i].split("=")[0], Long.parseLong(args[i].split("=")[1]));
+        steps = argument("steps", 0);
+        int workers = argument("workers", 2), count = argument("tasks", 0);
+        ExecutorService pool = args[0].equals("fjp") ? new ForkJoinPool(workers) : threadPoolExecutor(workers);
+        List<Callable<Integer>> tasks = IntStream.range(0, args[1].equals("execute") ? 0 : count)
+                .<Callable<Integer>>mapToObj(i -> () -> { work(); return i + 1; }).toList();
+        var futures = new ArrayList<Future<Integer>>(tasks.size());
+        Round check = () -> {
+            for (int i = 0; i < count; i++) require(futures.get(i).get() == i + 1);
+            futures.clear();
+        };
+        switch (args[1]) {
+            case "execute" -> execute(pool, count);
+            case "rounds" -> measure(count, () -> {
+                for (var task : tasks) futures.add(pool.submit(task));
+                check.run();
+            });
+            case "invoke_all" -> measure(count, () -> { futures.addAll(pool.invokeAll(tasks)); check.run(); });
+            case "invoke_any" -> measure(1, () -> require(pool.invokeAny(tasks) <= count));
+            case "completions" -> {
+                var completions = new ExecutorCompletionService<Integer>(pool);
+                measure(count, () -> {
+                    long sum = 0;
+                    for (var task : tasks) completions.submit(task);
+                    for (int i = 0; i < count; i++) sum += completions.take().get();
+                    require(sum == (long) count * (count + 1) / 2);
+                });
+            }
+            case "cancel" -> measure(count, () -> {
+                var gate = new CompletableFuture<Void>();
+                for (int i = 0; i < 2; i++) pool.execute(gate::join);
+                for (var task : tasks) futures.add(pool.submit(task));
+                for (var future : futures) require(future.cancel(false));
+                futures.clear();
+                ((ThreadPoolExecutor) pool).purge();
+                gate.complete(null);
+            });
+            case "fibonacci" -> measure(317810, () -> require(pool.submit(() -> fibonacci(27)).get() == 196418));
+            case "walk" -> measure(37449, () -> require(pool.submit(() -> walk(5)).get() == 37449));
+            case "quicksort" -> {
+                int[] numbers = new int[1 << 18];
+                measure(numbers.length, () -> {
+                    for (int i = 0; i < numbers.length; i++) numbers[i] = (int) (churn(++expected, 2) >>> 33);
+                    pool.submit(() -> quicksort(numbers, 0, numbers.length)).get();
+                    for (int i = 1; i < numbers.length; i++) require(numbers[i - 1] <= numbers[i]);
+                });
+            }
+            default -> System.out.println("{}");
+        }
+        Runtime.getRuntime().halt(0);
+    }
+}

@@ -1,0 +1,16 @@
+#include "../workloads.hpp"
+#include <folly/executors/CPUThreadPoolExecutor.h>
+#include <folly/futures/Future.h>
+using namespace bench;
+
+struct Pool {
+    folly::CPUThreadPoolExecutor executor;
+
+    explicit Pool(int workers) : executor(workers) {}
+
+    void execute(Runnable function, void *ctx) { executor.add([=] { function(ctx); }); }
+    folly::Future<intptr_t> submit(Callable function, intptr_t n) { return folly::via(&executor, [=] { return function(n); }); }
+    static intptr_t get(folly::Future<intptr_t> &future) { return std::move(future).get(); }
+};
+
+int main(int argc, char **argv) { return run<Pool>(argc, argv); }

@@ -1,0 +1,17 @@
+#include "../workloads.hpp"
+#include <dispatch/dispatch.h>
+using namespace bench;
+
+struct Pool : StdFutures<Pool> {
+    static constexpr bool is_global = true;
+    dispatch_queue_t queue;
+
+    // It chooses its own number of threads, which is the number of cores unless tasks block.
+    explicit Pool(int workers) : queue(dispatch_get_global_queue(DISPATCH_QUEUE_PRIORITY_DEFAULT, 0)) {
+        if (unsigned(workers) != std::thread::hardware_concurrency()) unsupported();
+    }
+
+    void execute(Runnable function, void *ctx) { dispatch_async_f(queue, ctx, function); }
+};
+
+int main(int argc, char **argv) { return run<Pool>(argc, argv); }

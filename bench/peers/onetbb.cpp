@@ -1,0 +1,30 @@
+#include "../workloads.hpp"
+#include <tbb/global_control.h>
+#include <tbb/task_arena.h>
+#include <tbb/task_group.h>
+using namespace bench;
+
+struct Pool : StdFutures<Pool> {
+    // Its threads outlive an arena.
+    static constexpr bool is_recursive = true, is_global = true;
+    tbb::global_control threads;
+    tbb::task_arena arena;
+
+    // No slot is kept for the submitter, so that there are as many workers as the others have.
+    explicit Pool(int workers) : threads(tbb::global_control::max_allowed_parallelism, workers + 1), arena(workers, 0) {}
+
+    void execute(Runnable function, void *ctx) { arena.enqueue([=] { function(ctx); }); }
+
+    template <class F, class G> void fork_join(F submitted, G own) {
+        tbb::task_group group;
+        group.run(submitted), own(), group.wait();
+    }
+
+    template <class F> void fork_all(int count, F body) {
+        tbb::task_group group;
+        for (int i = 0; i < count; i++) group.run([&body, i] { body(i); });
+        group.wait();
+    }
+};
+
+int main(int argc, char **argv) { return run<Pool>(argc, argv); }

@@ -1,0 +1,27 @@
+#include "../workloads.hpp"
+#include <taskflow/taskflow.hpp>
+using namespace bench;
+
+struct Pool {
+    static constexpr bool is_recursive = true;
+    tf::Executor executor;
+
+    explicit Pool(int workers) : executor(workers) {}
+
+    void execute(Runnable function, void *ctx) { executor.silent_async([=] { function(ctx); }); }
+    std::future<intptr_t> submit(Callable function, intptr_t n) { return executor.async([=] { return function(n); }); }
+    static intptr_t get(std::future<intptr_t> &future) { return future.get(); }
+
+    template <class F, class G> void fork_join(F submitted, G own) {
+        tf::TaskGroup group = executor.task_group();
+        group.silent_async(submitted), own(), group.corun();
+    }
+
+    template <class F> void fork_all(int count, F body) {
+        tf::TaskGroup group = executor.task_group();
+        for (int i = 0; i < count; i++) group.silent_async([&body, i] { body(i); });
+        group.corun();
+    }
+};
+
+int main(int argc, char **argv) { return run<Pool>(argc, argv); }

@@ -1,0 +1,93 @@
+"""What is measured: each row names a workload, its arguments, the peers that run it, and its target."""
+
+from dataclasses import dataclass, field
+
+OURS = "futuretask"
+NATIVE = ("onetbb", "taskflow", "folly", "libdispatch", "asio", "glib", "libuv", "rayon")
+JDK = ("jdk-tpe", "jdk-fjp")
+FORK_JOIN = ("onetbb", "taskflow", "jdk-fjp")
+# oneTBB and rayon keep cores busy between sparse tasks, and that is what the last of these rows compares.
+SLEEPERS = tuple(peer for peer in NATIVE if peer != "onetbb")
+
+
+@dataclass(frozen=True)
+class Row:
+    """Lower figures are better. The ratio is the best peer's figure over ours."""
+
+    title: str
+    workload: str
+    arguments: dict[str, int] = field(default_factory=dict)
+    peers: tuple[str, ...] = NATIVE + JDK
+    target: float | None = 1.0
+    unit: str = "ns/task"
+    figure: str = "value"
+    ours: str = OURS
+    # Our workload and extra arguments, where they differ from the peers'.
+    our_workload: str | None = None
+    our_arguments: dict[str, int] = field(default_factory=dict)
+    one_core: bool = False
+
+
+MILLION = {"tasks": 1_000_000}
+
+HEADLINE = [
+    Row("execute", "execute", MILLION, target=4),
+    Row("execute, 4 producers", "execute", MILLION | {"producers": 4}, target=3),
+    Row("rounds of 1,000 futures", "rounds", {"tasks": 1000}, target=2),
+    Row("rounds of 24 futures", "rounds", {"tasks": 24}, target=2),
+    Row("round trip", "rounds", {"tasks": 1}, target=40),
+    Row("rounds of 1,000 tasks of 1 us", "rounds", {"tasks": 1000, "ns": 1030}),
+    Row("a queued future", "memory", {"tasks": 500_000}, NATIVE, unit="bytes"),
+    Row("sparse: CPU", "sparse", {}, SLEEPERS, 1 / 1.15),
+    Row("sparse: delay", "sparse", {}, SLEEPERS, 1 / 1.15, "ns", "delay"),
+]
+
+TPE = ("jdk-tpe",)
+
+FEATURES = [
+    Row("idle: CPU", "idle", {}, NATIVE, None, "ns/s"),
+    Row("sparse: delay, spinning", "sparse", {}, ("onetbb",), 1, "ns", "delay", our_arguments={"spin": 10**6}),
+    Row("execute in a batch", "execute", MILLION, target=4, our_workload="batch"),
+    Row("bounded queue, caller runs", "execute", {"tasks": 100_000, "capacity": 1000}, TPE, 2),
+    Row("hand-off, blocking", "execute", {"tasks": 1000, "capacity": 0, "block": 1}, TPE, 2),
+    Row("submit and cancel a million", "cancel", MILLION, TPE, 2),
+    Row("invoke-all of 10", "invoke_all", {"tasks": 10}, TPE, 2),
+    Row("invoke-all of 100,000", "invoke_all", {"tasks": 100_000}, TPE, 2),
+    Row("invoke-any of 10", "invoke_any", {"tasks": 10}, TPE, 2, "ns/call"),
+    Row("completion queue", "completions", {"tasks": 1000}, TPE, 2),
+    Row("recursive Fibonacci", "fibonacci", {}, FORK_JOIN),
+    Row("recursive Fibonacci, 1 worker", "fibonacci", {"workers": 1}, FORK_JOIN),
+    Row("quicksort", "quicksort", {}, FORK_JOIN, unit="ns/item"),
+    Row("quicksort, 1 worker", "quicksort", {"workers": 1}, FORK_JOIN, unit="ns/item"),
+    Row("tree walk by invoke-all", "walk", {"ns": 500}, FORK_JOIN),
+    Row("tree walk by invoke-all, 1 worker", "walk", {"ns": 500, "workers": 1}, FORK_JOIN),
+    Row("zlib, 4 KiB blocks", "compress", {}, NATIVE),
+    Row("request mix: p99 delay", "requests", {"ns": 20_000, "workers": 8}, SLEEPERS, 1, "ns", "delay"),
+    Row("create, use and free a pool", "create", {}, NATIVE, unit="ns/pool"),
+]
+
+
+def _sweep(one_core: bool) -> list[Row]:
+    cases: list[tuple[str, str, dict[str, int], tuple[str, ...]]] = []
+    everyone = NATIVE + JDK
+    for workers in (1, 2, 8, 64):
+        cases += [
+            (f"execute, {workers} workers", "execute", {"tasks": 100_000, "workers": workers}, everyone),
+            (f"rounds of 1,000, {workers} workers", "rounds", {"tasks": 1000, "workers": workers}, everyone),
+        ]
+    for producers in (2, 16):
+        cases += [(f"execute, {producers} producers", "execute", {"tasks": 160_000, "producers": producers}, everyone)]
+    for ns in (100, 10_000, 100_000):
+        cases += [(f"rounds of 200 tasks of {ns:,} ns", "rounds", {"tasks": 200, "ns": ns}, everyone)]
+    for tasks in (10, 1000, 10_000_000):
+        cases += [(f"execute {tasks:,} tasks", "execute", {"tasks": tasks}, everyone)]
+    for tasks in (100_000, 1_000_000):
+        cases += [(f"rounds of {tasks:,}", "rounds", {"tasks": tasks}, everyone)]
+    for capacity in (16, 1000):
+        arguments = {"tasks": 10_000, "capacity": capacity, "block": 1}
+        cases += [(f"queue of {capacity:,}, blocking", "execute", arguments, TPE)]
+    suffix = ", one core" if one_core else ""
+    return [Row(title + suffix, *case, one_core=one_core) for title, *case in cases]  # type: ignore[arg-type]
+
+
+SWEEP = _sweep(one_core=False) + _sweep(one_core=True)

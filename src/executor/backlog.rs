@@ -1,0 +1,43 @@
+//! The tasks that a wait is for, so that a waiting worker can run those that are queued in its own pool.
+
+use crate::error::Result;
+use crate::task::{HomeId, Task};
+use std::collections::VecDeque;
+
+/// It keeps no task: entries go stale, and are dropped when they are met or outnumber the rest.
+#[derive(Default)]
+pub struct Backlog {
+    tasks: VecDeque<Task>,
+    /// So many at the front are known to be of no use to a worker of this home.
+    passed_over: Option<(HomeId, usize)>,
+}
+
+impl Backlog {
+    /// Makes room for as many tasks as are `unfinished`, those about to be added included.
+    pub fn reserve(&mut self, unfinished: usize) -> Result {
+        if self.tasks.len() > 2 * unfinished + 64 {
+            self.tasks.retain(|task| task.is_queued());
+            self.passed_over = None;
+        }
+        Ok(self.tasks.try_reserve(unfinished)?)
+    }
+
+    /// For a task that has been handed to its executor.
+    pub fn add(&mut self, task: Task) {
+        self.tasks.push_back(task);
+    }
+
+    /// The oldest task that is queued in `home`.
+    pub fn next_in(&mut self, home: HomeId) -> Option<Task> {
+        let mut skipped = self.passed_over.filter(|known| known.0 == home).map_or(0, |known| known.1);
+        let found = loop {
+            match self.tasks.get(skipped) {
+                Some(task) if !task.is_queued() => _ = self.tasks.swap_remove_front(skipped),
+                Some(task) if !task.is_in(home) => skipped += 1,
+                task => break task.copied(),
+            }
+        };
+        self.passed_over = Some((home, skipped));
+        found
+    }
+}

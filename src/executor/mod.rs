@@ -1,0 +1,78 @@
+//! Executor and ExecutorService: what can be done with anything that executes tasks.
+
+mod backlog;
+mod completions;
+mod invoke;
+
+pub use completions::Completions;
+pub use invoke::{invoke_all, invoke_any};
+
+use crate::error::{Error, Result};
+use crate::task::{Handle, Hook, Local, Offer, Work};
+
+pub trait Executor {
+    /// Takes on the duty to run or cancel the task, or fails and leaves it untouched.
+    fn execute(&self, local: &Local, offer: Offer) -> Result;
+
+    /// Executes one or more of `offers`, and returns the result for the last. Any before it were accepted.
+    /// The iterator may be called under a lock.
+    fn execute_some(&self, local: &Local, offers: &mut dyn Iterator<Item = Offer>) -> Option<Result> {
+        offers.next().map(|offer| self.execute(local, offer))
+    }
+}
+
+/// An executor that the user supplies.
+#[derive(Clone)]
+pub struct Delegate(pub Hook<Handle, Result>);
+
+impl Executor for Delegate {
+    fn execute(&self, local: &Local, offer: Offer) -> Result {
+        // The callback may free this executor.
+        let execute = self.0.clone();
+        execute(offer.to_handle(local)?)
+    }
+}
+
+/// On failure `work` is still the caller's.
+#[inline]
+pub fn submit(executor: &impl Executor, local: &Local, work: Work) -> Result<Handle> {
+    let task = Handle::new(local, work)?;
+    match executor.execute(local, Offer::Private(*task)) {
+        Err(refusal) if task.disown(local) => Err(refusal),
+        _ => Ok(task),
+    }
+}
+
+/// Executes `offers` in order until one is refused. Returns how many were accepted, and why no more.
+pub fn execute_all(
+    executor: &dyn Executor,
+    local: &Local,
+    offers: impl Iterator<Item = Offer>,
+) -> (usize, Option<Error>) {
+    let mut offered = 0;
+    let mut offers = offers.inspect(|_| offered += 1);
+    let refusal = std::iter::from_fn(|| executor.execute_some(local, &mut offers)).find_map(Result::err);
+    drop(offers);
+    (offered - usize::from(refusal.is_some()), refusal)
+}
+
+/// Submits `works` in order until one is refused, and gives `accept` each task. The rest stay the caller's.
+pub fn submit_all(
+    executor: &dyn Executor,
+    local: &Local,
+    mut works: impl ExactSizeIterator<Item = Work>,
+    mut accept: impl FnMut(Handle),
+) -> Result {
+    while works.len() > 0 {
+        let mut tasks = arrayvec::ArrayVec::<Handle, 128>::new();
+        let made = works.by_ref().take(tasks.capacity()).try_for_each(|work| Handle::new(local, work).map(|task| tasks.push(task)));
+        let (accepted, refusal) = execute_all(executor, local, tasks.iter().map(|task| Offer::Private(**task)));
+        for (index, task) in tasks.into_iter().enumerate() {
+            if index < accepted || !task.disown(local) {
+                accept(task);
+            }
+        }
+        refusal.map_or(made, Err)?;
+    }
+    Ok(())
+}

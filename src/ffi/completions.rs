@@ -1,0 +1,109 @@
+//! The completion queue.
+
+use super::boundary::{Out, handle, status, work};
+use super::handles::{self, Mortal, Stored};
+use super::service::executor;
+use super::status::pool_status;
+use super::types::{future_t, pool_completions_t, pool_t, pool_task_t};
+use crate::error::Result;
+use crate::executor::Completions;
+use crate::task::{Handle, Local, Pointer};
+use std::ffi::{c_int, c_void};
+
+fn with(completions: *mut pool_completions_t, action: impl FnOnce(&Local, &Completions) -> Result) -> pool_status {
+    status(|local| action(local, pool_completions_t::pin(completions)?.get()?))
+}
+
+unsafe fn receiver(future: *mut *mut future_t, tag: *mut *mut c_void) -> impl FnOnce((Handle, Pointer)) {
+    let (future, tag) = (Out::new(future), Out::new(tag));
+    move |(task, label)| {
+        future.set_with(|| handles::future(task));
+        tag.set(label.0);
+    }
+}
+
+/// Makes an empty completion queue, which the caller frees with pool_completions_free(). It belongs to no pool.
+/// In a forked child, every call on it but that one is POOL_FORKED.
+///
+/// Returns NULL for POOL_NO_RESOURCES.
+#[must_use]
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_completions_new() -> *mut pool_completions_t {
+    handle(|_| pool_completions_t::store(|_| Completions::new().map(Mortal::new)))
+}
+
+/// Has the future appear in the queue, with `tag`, as soon as it is done in any way. The caller keeps its own
+/// reference, and may release it at once.
+///
+/// Returns POOL_OK, POOL_NO_RESOURCES, POOL_FORKED or POOL_INVALID.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_completions_add(completions: *mut pool_completions_t, future: *mut future_t, tag: *mut c_void) -> pool_status {
+    with(completions, |local, queue| queue.add(local, handles::task(future)?, Pointer(tag)))
+}
+
+/// pool_submit_full() and pool_completions_add() in one step: either both happen or neither. The caller releases
+/// `*future`.
+///
+/// Returns as pool_execute() does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_completions_submit(
+    completions: *mut pool_completions_t,
+    pool: *mut pool_t,
+    task: *const pool_task_t,
+    tag: *mut c_void,
+    future: *mut *mut future_t,
+) -> pool_status {
+    let out = Out::new(future);
+    with(completions, |local, queue| {
+        let task = queue.submit(local, executor(pool)?, work(task)?, Pointer(tag))?;
+        out.set_with(|| handles::future(task));
+        Ok(())
+    })
+}
+
+/// Blocks until a future is ready, and gives the one that ended first, which the caller releases. An interrupt
+/// wins even if one is ready. A worker that waits without limit runs those that are queued in its own pool.
+///
+/// Returns POOL_OK, POOL_TIMEOUT, POOL_INTERRUPTED, POOL_NO_RESOURCES (no stack left) or POOL_INVALID.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_completions_take(
+    completions: *mut pool_completions_t,
+    timeout_ns: i64,
+    future: *mut *mut future_t,
+    tag: *mut *mut c_void,
+) -> pool_status {
+    let receive = receiver(future, tag);
+    with(completions, |local, queue| queue.take(local, timeout_ns).map(receive))
+}
+
+/// As pool_completions_take(), but it never waits and ignores interrupts.
+///
+/// Returns POOL_OK, POOL_TIMEOUT if none is ready, or POOL_INVALID.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_completions_poll(
+    completions: *mut pool_completions_t,
+    future: *mut *mut future_t,
+    tag: *mut *mut c_void,
+) -> pool_status {
+    let receive = receiver(future, tag);
+    with(completions, |_, queue| queue.poll().map(receive))
+}
+
+/// Gives a descriptor for poll(), epoll or an event loop that is readable exactly while a future is ready. Do not
+/// read or close it: pool_completions_free() closes it.
+///
+/// Returns POOL_OK, or POOL_NO_RESOURCES or POOL_INVALID with `*fd` -1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_completions_fd(completions: *mut pool_completions_t, fd: *mut c_int) -> pool_status {
+    let out = Out::new(fd);
+    out.set(-1);
+    with(completions, |_, queue| queue.descriptor().map(|descriptor| out.set(descriptor)))
+}
+
+/// Frees the queue and its references to futures. It neither waits for tasks nor cancels them.
+///
+/// Returns POOL_OK or POOL_INVALID.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_completions_free(completions: *mut pool_completions_t) -> pool_status {
+    status(|_| pool_completions_t::remove(completions).map(|queue| _ = queue.map(|queue| queue.get().map(Completions::close))))
+}

@@ -1,0 +1,23 @@
+//! The C boundary. It converts, and decides nothing. Its doc comments become the header.
+//!
+//! An export is `unsafe` if it takes a pointer that is not a handle. What makes its body sound is always the
+//! same, so is said once: the C caller keeps the promises in that function's comment and in `cbindgen.toml`.
+//!
+//! No export calls another, since the host may have a symbol of the same name.
+#![allow(unsafe_code, unsafe_op_in_unsafe_fn, non_camel_case_types)]
+
+mod adapter;
+mod boundary;
+mod completions;
+mod config;
+mod future;
+mod handles;
+mod hooks;
+mod job;
+mod pool;
+mod service;
+mod status;
+mod submit;
+mod thread;
+mod tuning;
+mod types;

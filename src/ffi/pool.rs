@@ -1,0 +1,124 @@
+//! A pool's life cycle.
+
+use super::boundary::{Out, answer, handle, status};
+use super::handles::{Kind, Stored};
+use super::service::{Lineage, Service, with_pool};
+use super::status::pool_status;
+use super::types::{pool_config_t, pool_t};
+use crate::error::Result;
+use crate::pool::{Config, Pool, RunState};
+use crate::task::Local;
+
+fn open(local: &Local, config: Config) -> Result<*mut pool_t> {
+    pool_t::store(|_| Ok(Service::Pool(Lineage::new(Pool::new(local, config)?))))
+}
+
+/// Makes a pool of `threads` workers, started on demand, with an unbounded queue. 0 means as many as the
+/// process may use CPUs. The caller frees it with pool_free().
+///
+/// Returns NULL for POOL_INVALID (more than 32768 threads) or POOL_NO_RESOURCES.
+#[must_use]
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_new(threads: usize) -> *mut pool_t {
+    handle(|local| open(local, Config::fixed(threads)?))
+}
+
+/// As pool_new(1): tasks run one at a time, in order.
+#[must_use]
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_new_single() -> *mut pool_t {
+    handle(|local| open(local, Config::fixed(1)?))
+}
+
+/// As pool_new(), but with no queue: it adds a worker whenever none is free, and a worker leaves after 60
+/// idle seconds.
+#[must_use]
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_new_cached() -> *mut pool_t {
+    handle(|local| open(local, Config::cached()?))
+}
+
+/// Makes a pool from a copy of `config`. The caller frees `*pool` with pool_free().
+///
+/// Returns POOL_OK, POOL_INVALID (also for an affinity or nice level that the system refuses) or
+/// POOL_NO_RESOURCES.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_new_with(config: *const pool_config_t, pool: *mut *mut pool_t) -> pool_status {
+    status(|local| {
+        let out = Out::new(pool).required(&"pool")?;
+        let config = pool_config_t::pin(config)?.with(|config| config.clone());
+        open(local, config).map(|pool| out.set(pool))
+    })
+}
+
+/// Blocks until nothing is queued and no worker is in a task or callback.
+///
+/// Returns POOL_OK, POOL_TIMEOUT, POOL_INTERRUPTED, POOL_DEADLOCK (on one of its workers) or POOL_INVALID.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_wait_idle(pool: *mut pool_t, timeout_ns: i64) -> pool_status {
+    status(|local| with_pool(local, pool, |pool| pool.wait_idle(local, timeout_ns)))
+}
+
+/// Refuses new tasks from now on, and lets the accepted ones run.
+///
+/// Returns POOL_OK or POOL_INVALID.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_shutdown(pool: *mut pool_t) -> pool_status {
+    status(|local| with_pool(local, pool, |pool| Ok(pool.shutdown(local))))
+}
+
+/// Refuses new tasks, interrupts the running ones, and cancels the queued ones, whose callbacks and drops run
+/// on this thread. It does not wait for running tasks.
+///
+/// Returns POOL_OK or POOL_INVALID.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_shutdown_now(pool: *mut pool_t) -> pool_status {
+    status(|local| with_pool(local, pool, |pool| Ok(pool.shutdown_now(local))))
+}
+
+/// Blocks until the pool has been shut down and its last task and hook have returned.
+///
+/// Returns POOL_OK, POOL_TIMEOUT, POOL_INTERRUPTED, POOL_DEADLOCK (from its own task or callback) or
+/// POOL_INVALID.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_await_termination(pool: *mut pool_t, timeout_ns: i64) -> pool_status {
+    status(|local| with_pool(local, pool, |pool| pool.await_termination(local, timeout_ns)))
+}
+
+fn is_in(pool: *mut pool_t, states: impl std::ops::RangeBounds<RunState>) -> bool {
+    answer(false, |local| with_pool(local, pool, |pool| Ok(states.contains(&pool.run_state()))))
+}
+
+/// Whether the pool has been shut down, in any way. False for POOL_INVALID.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_is_shutdown(pool: *mut pool_t) -> bool {
+    is_in(pool, RunState::Shutdown..)
+}
+
+/// Whether it has been shut down and has yet to terminate. False for POOL_INVALID.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_is_terminating(pool: *mut pool_t) -> bool {
+    is_in(pool, RunState::Shutdown..RunState::Terminated)
+}
+
+/// Whether it has terminated. False for POOL_INVALID.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_is_terminated(pool: *mut pool_t) -> bool {
+    is_in(pool, RunState::Terminated..)
+}
+
+/// Blocks until the pool is idle, ignoring interrupts, then shuts it down, joins its threads and frees it.
+/// Its tasks may submit more meanwhile; other threads must have finished their calls on it. From one of its
+/// own tasks or callbacks this returns at once, and the same happens afterwards. Its futures stay valid.
+///
+/// Returns POOL_OK or POOL_INVALID (also for a second call).
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_free(pool: *mut pool_t) -> pool_status {
+    status(|local| match (!pool.is_null()).then(|| pool_t::pin(pool)).transpose()?.as_deref() {
+        Some(Service::Pool(lineage)) => {
+            let forget = |token| _ = pool_t::remove(pool_t::handle(token));
+            lineage.current(local)?.free(local, Some((forget, pool_t::find(pool, Some)?)))
+        }
+        _ => pool_t::remove(pool).map(drop),
+    })
+}

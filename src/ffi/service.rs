@@ -1,0 +1,80 @@
+//! What a `pool_t` stands for: a pool, the pool that replaces it after a fork, or the user's own executor.
+
+use super::handles::{Kind, Mortal, Stored};
+use super::types::pool_t;
+use crate::error::{Result, error};
+use crate::executor::{Delegate, Executor};
+use crate::pool::Pool;
+use crate::sync::Shared;
+use crate::sys::process::SetUp;
+use crate::task::{Local, Offer};
+use std::sync::OnceLock;
+
+pub enum Service {
+    Pool(Lineage),
+    Delegate(Delegate),
+}
+
+pub struct Lineage {
+    pool: Mortal<Pool>,
+    succession: SetUp,
+    successor: OnceLock<Shared<Lineage>>,
+}
+
+impl Lineage {
+    pub fn new(pool: Pool) -> Lineage {
+        Lineage { pool: Mortal::new(pool), succession: SetUp::new(), successor: OnceLock::new() }
+    }
+
+    #[inline]
+    pub fn current(&self, local: &Local) -> Result<&Pool> {
+        self.pool.get().or_else(|_| self.after_fork(local))
+    }
+
+    #[cold]
+    fn after_fork(&self, local: &Local) -> Result<&Pool> {
+        let mut result = Ok(());
+        self.succession.ensure(|| {
+            let successor = Shared::try_new(|| self.pool.remains().successor(local).map(Lineage::new));
+            result = successor.map(|successor| _ = self.successor.set(successor));
+            result.is_ok()
+        });
+        result?;
+        self.successor.get().expect("it has been set").current(local)
+    }
+}
+
+impl Executor for Service {
+    #[inline]
+    fn execute(&self, local: &Local, offer: Offer) -> Result {
+        match self {
+            Service::Pool(lineage) => lineage.current(local)?.execute(local, offer),
+            Service::Delegate(delegate) => delegate.execute(local, offer),
+        }
+    }
+
+    fn execute_some(&self, local: &Local, offers: &mut dyn Iterator<Item = Offer>) -> Option<Result> {
+        match self {
+            Service::Pool(lineage) => match lineage.current(local) {
+                Ok(pool) => pool.execute_some(local, offers),
+                Err(error) => offers.next().map(|_| Err(error)),
+            },
+            Service::Delegate(delegate) => delegate.execute_some(local, offers),
+        }
+    }
+}
+
+/// The executor, without the pin that would make all submitters write to one cache line. For one call of
+/// `execute`: callers finish before the pool is freed, and `execute` keeps what it needs while user code runs.
+#[inline]
+pub unsafe fn executor<'a>(pool: *mut pool_t) -> Result<&'a Service> {
+    pool_t::find(pool, |token| pool_t::table().peek(token))
+}
+
+/// For what only a pool with threads can do.
+pub fn with_pool<T>(local: &Local, pool: *mut pool_t, action: impl FnOnce(&Pool) -> Result<T>) -> Result<T> {
+    match &*pool_t::pin(pool)? {
+        Service::Pool(lineage) => action(lineage.current(local)?),
+        Service::Delegate(_) => Err(error!(Invalid, "pool ({x}) is a wrapped executor, and has no threads", pool.addr())),
+    }
+}

@@ -1,0 +1,196 @@
+//! Handing tasks to a pool.
+
+use super::adapter::adapt;
+use super::boundary::{Out, handle, required, slice, status, work, works};
+use super::handles::{self, Stored};
+use super::service::executor;
+use super::status::pool_status;
+use super::types::{future_t, pool_callable, pool_drop, pool_runnable, pool_t, pool_task_t};
+use crate::error::{Result, error};
+use crate::executor::{Executor, execute_all, invoke_all, invoke_any, submit, submit_all};
+use crate::task::{Body, Local, Offer, Progress, Runnable, Work};
+use std::ffi::c_void;
+
+#[inline(always)]
+unsafe fn execute(local: &Local, pool: *mut pool_t, function: pool_runnable, ctx: *mut c_void, drop: pool_drop) -> Result {
+    let (executor, function) = (executor(pool)?, required(function, &"function")?);
+    match drop {
+        None => executor.execute(local, Offer::Bare(Runnable::new(function, ctx))),
+        Some(_) => submit(executor, local, Work::new(Body::Runnable(function), ctx, drop, None)).map(|task| task.release(local)),
+    }
+}
+
+/// Runs `function(ctx)` on the pool, with no future. If the pool has no room its rejection policy decides,
+/// and may block or run the task on this thread. A task that is refused never runs.
+///
+/// Returns POOL_OK, or one of the refusals: POOL_FULL, POOL_SHUTDOWN, POOL_NO_RESOURCES, POOL_INVALID, and
+/// after blocking POOL_TIMEOUT or POOL_INTERRUPTED.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_execute(pool: *mut pool_t, function: pool_runnable, ctx: *mut c_void) -> pool_status {
+    status(|local| execute(local, pool, function, ctx, None))
+}
+
+/// As pool_execute(). If the task is accepted, `drop_ctx` is called once it has run or can no longer start.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_execute_full(
+    pool: *mut pool_t,
+    function: pool_runnable,
+    ctx: *mut c_void,
+    drop_ctx: pool_drop,
+) -> pool_status {
+    status(|local| execute(local, pool, function, ctx, drop_ctx))
+}
+
+/// As pool_execute(), for a task with an outcome. The caller releases the future with future_release().
+///
+/// Returns NULL for the refusals of pool_execute().
+#[must_use]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_submit(pool: *mut pool_t, function: pool_callable, ctx: *mut c_void) -> *mut future_t {
+    let task = pool_task_t { function, ctx, drop_ctx: None, drop_result: None };
+    handle(|local| submit(executor(pool)?, local, work(&task)?).map(handles::future))
+}
+
+/// As pool_submit(), with the drops of a pool_task_t. The caller releases `*future`.
+///
+/// Returns as pool_execute() does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_submit_full(
+    pool: *mut pool_t,
+    function: pool_callable,
+    ctx: *mut c_void,
+    drop_ctx: pool_drop,
+    drop_result: pool_drop,
+    future: *mut *mut future_t,
+) -> pool_status {
+    let (task, out) = (pool_task_t { function, ctx, drop_ctx, drop_result }, Out::new(future));
+    status(|local| submit(executor(pool)?, local, work(&task)?).map(|task| out.set_with(|| handles::future(task))))
+}
+
+/// As pool_submit_full(), for a runnable whose future gives `result`. If the task is accepted but never
+/// succeeds, `drop_result` gets `result` all the same.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_submit_runnable(
+    pool: *mut pool_t,
+    function: pool_runnable,
+    ctx: *mut c_void,
+    drop_ctx: pool_drop,
+    result: *mut c_void,
+    drop_result: pool_drop,
+    future: *mut *mut future_t,
+) -> pool_status {
+    let out = Out::new(future);
+    status(|local| {
+        let executor = executor(pool)?;
+        let task = adapt((function, ctx, drop_ctx), (result, drop_result), |work| submit(executor, local, work))?;
+        out.set_with(|| handles::future(task));
+        Ok(())
+    })
+}
+
+/// Hands a future from future_new() to the pool. The caller keeps its reference. If the pool refuses, the
+/// future is as it was.
+///
+/// Returns as pool_execute() does: POOL_INVALID also for a promise or a future that a pool has had already,
+/// and POOL_FORKED.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_execute_future(pool: *mut pool_t, future: *mut future_t) -> pool_status {
+    status(|local| {
+        let (executor, task) = (executor(pool)?, handles::task(future)?);
+        task.check_runnable()?;
+        executor.execute(local, Offer::Known(*task.share()))
+    })
+}
+
+/// As pool_execute() for each of `count` contexts in order, with far fewer locks and wake-ups. It stops at the
+/// first refusal, and returns that. `*accepted` is how many were accepted, also then.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_execute_batch(
+    pool: *mut pool_t,
+    function: pool_runnable,
+    contexts: *const *mut c_void,
+    count: usize,
+    accepted: *mut usize,
+) -> pool_status {
+    let out = Out::new(accepted);
+    status(|local| {
+        let (executor, function) = (pool_t::pin(pool)?, required(function, &"function")?);
+        let offers = slice(contexts, count, &"contexts")?.iter().map(|&ctx| Offer::Bare(Runnable::new(function, ctx)));
+        let (accepted, refusal) = execute_all(&*executor, local, offers);
+        out.set(accepted);
+        refusal.map_or(Ok(()), Err)
+    })
+}
+
+/// As pool_execute_batch(), for tasks with futures. `futures` is NULL or has room for `count`; the caller
+/// releases the first `*accepted`, and the rest are NULL. Tasks not accepted are still the caller's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_submit_batch(
+    pool: *mut pool_t,
+    tasks: *const pool_task_t,
+    count: usize,
+    futures: *mut *mut future_t,
+    accepted: *mut usize,
+) -> pool_status {
+    let out = Out::new(accepted);
+    status(|local| {
+        let futures = Out::array(futures, count)?;
+        let mut accepted = 0;
+        let result = submit_all(&*pool_t::pin(pool)?, local, works(tasks, count)?, |task| {
+            futures(accepted).set_with(|| handles::future(task));
+            accepted += 1;
+        });
+        out.set(accepted);
+        result
+    })
+}
+
+/// Runs `count` tasks, and blocks until all are done or the time is up; then it cancels and interrupts the
+/// unfinished ones. A worker that waits without limit runs those that are queued in its own pool.
+///
+/// It returns only when no task is running any more, however long that takes. Unless the status is
+/// POOL_INVALID, every `drop_ctx` has been called by then. `futures` is NULL or has room for `count`, which the
+/// caller releases after POOL_OK.
+///
+/// Returns POOL_OK (also if tasks failed or time ran out: ask the futures), POOL_INTERRUPTED, or a refusal of
+/// pool_execute().
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_invoke_all(
+    pool: *mut pool_t,
+    tasks: *const pool_task_t,
+    count: usize,
+    timeout_ns: i64,
+    futures: *mut *mut future_t,
+) -> pool_status {
+    status(|local| {
+        let futures = Out::array(futures, count)?;
+        let tasks = invoke_all(&*pool_t::pin(pool)?, local, works(tasks, count)?, timeout_ns)?;
+        tasks.into_iter().enumerate().for_each(|(index, task)| futures(index).set_with(|| handles::future(task)));
+        Ok(())
+    })
+}
+
+/// Runs `count` tasks, and blocks until one succeeds; the others are cancelled and interrupted, and their
+/// results dropped. Helping, stopping and contexts are as for pool_invoke_all().
+///
+/// Returns POOL_OK with the winner's `*index` and `*future`, or POOL_FAILED with those of the last task to fail
+/// or be cancelled; the caller releases the future. Otherwise POOL_TIMEOUT, POOL_INTERRUPTED, or a refusal of
+/// pool_execute() (POOL_INVALID also if `count` is 0).
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_invoke_any(
+    pool: *mut pool_t,
+    tasks: *const pool_task_t,
+    count: usize,
+    timeout_ns: i64,
+    index: *mut usize,
+    future: *mut *mut future_t,
+) -> pool_status {
+    let (index, future) = (Out::new(index), Out::new(future));
+    status(|local| {
+        let (chosen, task) = invoke_any(&*pool_t::pin(pool)?, local, works(tasks, count)?, timeout_ns)?;
+        let has_won = task.progress() == Progress::Succeeded;
+        index.set(chosen);
+        future.set_with(|| handles::future(task));
+        if has_won { Ok(()) } else { Err(error!(Failed, "no task succeeded; tasks[{}] was the last to end", chosen)) }
+    })
+}

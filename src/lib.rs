@@ -1,0 +1,18 @@
+//! Java's task execution framework behind a C ABI. The Rust API is internal.
+//!
+//! Each module imports only those listed after it: `ffi`, `pool`, `executor`, `task`, `sync`, `sys`, `error`.
+
+// The models use only part of the code.
+#![cfg_attr(loom, allow(dead_code, unused_imports))]
+
+#[cfg(not(target_pointer_width = "64"))]
+compile_error!("handles are 64-bit tokens, so futuretask needs a 64-bit target");
+
+mod error;
+mod executor;
+#[cfg(not(loom))]
+mod ffi;
+mod pool;
+mod sync;
+mod sys;
+mod task;

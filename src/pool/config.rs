@@ -1,0 +1,170 @@
+//! A pool's settings, and which of them are possible.
+
+use crate::error::{Result, Status, error};
+use crate::sys::cpus::{self, CpuSet};
+use crate::task::{Exit, FailureHook, Handle, Hook};
+use arrayvec::ArrayString;
+
+const MAX_THREADS: usize = 32_768;
+const UNBOUNDED: usize = usize::MAX;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Growth {
+    /// Threads first where the queue is unbounded, since it would never fill. Otherwise the queue first.
+    Automatic,
+    QueueFirst,
+    ThreadsFirst,
+}
+
+/// The numbers that can change while a pool runs. Each setter changes nothing if it fails.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub(super) core: usize,
+    pub(super) max: usize,
+    pub(super) keep_alive: u64,
+    pub(super) core_times_out: bool,
+    pub capacity: usize,
+    pub growth: Growth,
+    pub block_timeout: i64,
+}
+
+impl Limits {
+    pub fn set_threads(&mut self, core: usize, max: usize) -> Result {
+        let max = if max == UNBOUNDED { MAX_THREADS } else { max };
+        if core.max(max) > MAX_THREADS {
+            return Err(error!(Invalid, "{} threads are above the limit of {}", core.max(max), MAX_THREADS));
+        }
+        if max == 0 || core > max {
+            return Err(error!(Invalid, "max ({}) must be at least 1 and at least core ({})", max, core));
+        }
+        (self.core, self.max) = (core, max);
+        Ok(())
+    }
+
+    pub fn set_keep_alive(&mut self, duration: i64) -> Result {
+        let duration = u64::try_from(duration).or(Err(error!(Invalid, "keep-alive ({i} ns) is negative", duration)))?;
+        self.set_timeouts(duration, self.core_times_out)
+    }
+
+    pub fn set_core_timeout(&mut self, times_out: bool) -> Result {
+        self.set_timeouts(self.keep_alive, times_out)
+    }
+
+    fn set_timeouts(&mut self, keep_alive: u64, core_times_out: bool) -> Result {
+        if keep_alive == 0 && core_times_out {
+            return Err(error!(Invalid, "core threads cannot time out with a keep-alive of 0"));
+        }
+        (self.keep_alive, self.core_times_out) = (keep_alive, core_times_out);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn is_unbounded(&self) -> bool {
+        self.capacity == UNBOUNDED
+    }
+
+    #[inline]
+    pub(super) fn adds_threads_first(&self) -> bool {
+        self.growth == Growth::ThreadsFirst || self.growth == Growth::Automatic && self.is_unbounded()
+    }
+
+    /// The number of workers below which a task may get a new one without the queue being full.
+    #[inline]
+    pub(super) fn eager_size(&self) -> usize {
+        if self.adds_threads_first() { self.max } else { self.core.max(1) }
+    }
+
+    pub(super) fn counts_free_workers(&self) -> bool {
+        self.capacity == 0 || self.adds_threads_first() && self.max > self.core
+    }
+}
+
+/// What happens to a task that finds no room.
+#[derive(Clone)]
+pub enum Rejection {
+    Refuse,
+    CallerRuns,
+    Discard,
+    DiscardOldest,
+    Block,
+    /// Given the duty to run the task, and the reason. If it fails, it has not taken that on.
+    Handler(Hook<(Handle, Status), Result>),
+}
+
+/// What is fixed when a pool is made.
+#[derive(Clone, Default)]
+pub struct Setup {
+    pub prestarts: bool,
+    pub(super) name: ArrayString<{ Setup::MAX_NAME }>,
+    pub(super) stack_size: usize,
+    pub affinity: Option<CpuSet>,
+    pub(super) nice: Option<i32>,
+    pub blocks_signals: bool,
+    /// These two get the worker's index.
+    pub on_start: Option<Hook<usize>>,
+    pub on_stop: Option<Hook<usize>>,
+    pub before: Option<Hook<()>>,
+    pub after: Option<Hook<(Exit, i32)>>,
+    pub on_terminated: Option<Hook<()>>,
+    pub on_unread_failure: Option<FailureHook>,
+}
+
+impl Setup {
+    /// Linux keeps 15 bytes, and a dash and the index follow.
+    const MAX_NAME: usize = 12;
+    const STACK_SIZES: std::ops::RangeInclusive<usize> = 64 << 10..=1 << 32;
+
+    pub fn set_name(&mut self, name: &[u8]) -> Result {
+        let text = std::str::from_utf8(name).or(Err(error!(Invalid, "name is not UTF-8")))?;
+        let too_long = error!(Invalid, "name has {} bytes, above the limit of {}", name.len(), Self::MAX_NAME);
+        self.name = ArrayString::from(text).or(Err(too_long))?;
+        Ok(())
+    }
+
+    pub fn set_stack_size(&mut self, bytes: usize) -> Result {
+        if bytes != 0 && !Self::STACK_SIZES.contains(&bytes) {
+            return Err(error!(Invalid, "stack size ({} bytes) is not between 64 KiB and 4 GiB", bytes));
+        }
+        self.stack_size = bytes;
+        Ok(())
+    }
+
+    pub fn set_nice(&mut self, level: i32) -> Result {
+        if !(-20..=19).contains(&level) {
+            return Err(error!(Invalid, "nice level ({i}) is not between -20 and 19", level));
+        }
+        self.nice = Some(level);
+        Ok(())
+    }
+}
+
+#[derive(Clone)]
+pub struct Config {
+    pub limits: Limits,
+    pub rejection: Rejection,
+    pub setup: Setup,
+}
+
+impl Config {
+    pub fn cached() -> Result<Config> {
+        let mut config = Config::fixed(1)?;
+        config.limits = Limits { core: 0, max: MAX_THREADS, capacity: 0, ..config.limits };
+        Ok(config)
+    }
+
+    /// A fixed size and an unbounded queue. 0 threads means as many as this process may use CPUs.
+    pub fn fixed(threads: usize) -> Result<Config> {
+        let threads = if threads == 0 { cpus::usable() } else { threads };
+        let mut limits = Limits {
+            core: 0,
+            max: 0,
+            keep_alive: 60_000_000_000,
+            core_times_out: false,
+            capacity: UNBOUNDED,
+            growth: Growth::Automatic,
+            block_timeout: i64::MAX,
+        };
+        limits.set_threads(threads, threads)?;
+        Ok(Config { limits, rejection: Rejection::Refuse, setup: Setup::default() })
+    }
+}

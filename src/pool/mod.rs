@@ -1,0 +1,127 @@
+//! ThreadPoolExecutor. `README.md` beside this file explains the locks and proves that no wake-up is lost.
+
+mod admission;
+mod config;
+mod crew;
+mod lifecycle;
+mod queue;
+mod rejection;
+mod rest;
+mod state;
+mod stats;
+mod tuning;
+mod worker;
+
+#[cfg(all(test, loom))]
+mod models;
+
+pub use config::{Config, Growth, Limits, Rejection};
+pub use state::RunState;
+pub use stats::pool_stats_t;
+
+use crate::error::Result;
+use crate::sync::fork::Heirloom;
+use crate::sync::{Lock, Shared};
+use crate::sys::memory::try_box;
+use crate::sys::thread::Environment;
+use crate::task::{HomeId, Local, Role, Scope, Signal, StopSignal};
+use config::Setup;
+use crossbeam_utils::CachePadded;
+use queue::OutletSide;
+use state::Intake;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+
+/// A pool lives on without owners until it has terminated.
+#[derive(Clone)]
+pub struct Pool(Shared<Parts>);
+
+pub struct Parts {
+    id: HomeId,
+    /// Tells this pool's threads from another's, by name.
+    number: u32,
+    stop: StopSignal,
+    setup: Setup,
+    environment: Environment,
+    /// Whether admission asks how many workers are free, so that each must say so before its result shows.
+    counts_free_workers: AtomicBool,
+    intake: CachePadded<Lock<Intake>>,
+    outlet: CachePadded<OutletSide>,
+    /// The pool became idle, or terminated.
+    quiet: CachePadded<Signal>,
+    /// A blocked submitter may try again.
+    room: Signal,
+    /// These two are copies of what can change, for a forked child.
+    settings: Heirloom<(Limits, Rejection)>,
+    was_shut_down: AtomicBool,
+}
+
+impl std::ops::Deref for Pool {
+    type Target = Parts;
+
+    #[inline]
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+impl Pool {
+    pub fn new(local: &Local, config: Config) -> Result<Pool> {
+        local.require_own_thread()?;
+        let Setup { affinity, nice, blocks_signals, .. } = config.setup;
+        Pool::in_environment(local, config, Environment::capture(affinity, nice, blocks_signals)?)
+    }
+
+    /// What stands in for this pool in a forked child: the same settings, and nothing else.
+    pub fn successor(&self, local: &Local) -> Result<Pool> {
+        let (limits, rejection) = self.settings.with(|settings| settings.clone());
+        let mut setup = self.setup.clone();
+        let was_shut_down = self.was_shut_down.load(Relaxed);
+        if was_shut_down {
+            (setup.prestarts, setup.on_terminated) = (false, None);
+        }
+        let pool = Pool::in_environment(local, Config { limits, rejection, setup }, self.environment)?;
+        if was_shut_down {
+            pool.shutdown(local);
+        }
+        Ok(pool)
+    }
+
+    fn in_environment(local: &Local, config: Config, environment: Environment) -> Result<Pool> {
+        static MADE: AtomicU32 = AtomicU32::new(0);
+        let Config { limits, rejection, setup } = config;
+        let mut made = None;
+        HomeId::register(|id| {
+            let parts = Shared::new(|| Parts {
+                id,
+                number: MADE.fetch_add(1, Relaxed).wrapping_add(1),
+                stop: StopSignal::default(),
+                setup,
+                environment,
+                counts_free_workers: limits.counts_free_workers().into(),
+                intake: Lock::new(Intake::new(limits, rejection.clone())).into(),
+                outlet: Default::default(),
+                quiet: Default::default(),
+                room: Signal::default(),
+                settings: Heirloom::new((limits, rejection)),
+                was_shut_down: false.into(),
+            })?;
+            let pool = made.insert(Pool(parts));
+            Ok(try_box(|| pool.clone())?)
+        })?;
+        let pool = made.expect("it was registered");
+        if pool.setup.prestarts {
+            pool.prestart(local, usize::MAX).inspect_err(|_| _ = pool.free(local, None))?;
+        }
+        Ok(pool)
+    }
+
+    #[inline]
+    fn scope(&self, role: Role) -> Scope<'_> {
+        Scope { home: Some(self.id), role, stop: Some(&self.stop) }
+    }
+
+    #[inline]
+    fn own_worker<'a>(&self, local: &'a Local) -> Option<&'a dyn crate::task::Worker> {
+        local.worker().filter(|worker| worker.home() == self.id)
+    }
+}

@@ -1,0 +1,197 @@
+//! A worker's life: starting, running tasks, and leaving.
+
+use super::Pool;
+use super::crew::{Activity, Desk};
+use super::rest::Habits;
+use super::state::Intake;
+use crate::error::{Result, error};
+use crate::sync::{Relaxed, Shared, spawn};
+use crate::sys::thread::stack;
+use crate::task::{self, Exit, HomeId, Hook, Local, Offer, Provision, Ready, Role, Task};
+use std::cell::Cell;
+
+/// The stack that a task run inside another can count on, unless that is more than a quarter of all of it.
+const NESTED_STACK: usize = 256 << 10;
+/// For the library's own frames between the check and the task.
+const STACK_MARGIN: usize = 4 << 10;
+
+pub struct Worker {
+    pub pool: Pool,
+    pub index: usize,
+    pub habits: Habits,
+    desk: Shared<Desk>,
+    /// The addresses at which the stack is too full, once known.
+    stack_reserve: Cell<Option<(usize, usize)>>,
+}
+
+impl Pool {
+    /// Under the lock, so that no task is ever queued on the strength of a thread that then fails to start.
+    #[cold]
+    pub(super) fn start_worker(&self, intake: &mut Intake, first_task: Option<Offer>) -> Result {
+        let index = intake.crew.reserve_seat()?;
+        let provision = Provision::new()?;
+        let (thread, desk) = (provision.thread(), intake.crew.desk(index).clone());
+        let mut handed_over = desk.first_task.lock();
+        let worker = Worker {
+            pool: self.clone(),
+            index,
+            habits: Habits::default(),
+            desk: desk.clone(),
+            stack_reserve: Cell::new(None),
+        };
+        let handle = spawn(self.setup.stack_size, move || {
+            provision.install();
+            Local::with(|local| local.serve_as(&worker, || worker.live(local)));
+        })?;
+        *handed_over = first_task.and_then(Offer::claim);
+        let has_task = handed_over.is_some();
+        intake.inbox.submitted += u64::from(has_task);
+        desk.is_active.store(has_task, Relaxed);
+        intake.crew.occupy(index, thread, handle, if has_task { Activity::Busy } else { Activity::Starting });
+        Ok(())
+    }
+}
+
+impl Worker {
+    fn live(&self, local: &Local) {
+        let (pool, index) = (&self.pool, self.index);
+        if !cfg!(loom) {
+            match pool.setup.name.as_str() {
+                "" => pool.environment.adopt(format_args!("pool-{}-{index}", pool.number)),
+                name => pool.environment.adopt(format_args!("{name}-{index}")),
+            }
+        }
+        let mut next = self.desk.first_task.lock().take();
+        let mut locked = loop {
+            self.call(local, &pool.setup.on_start, index);
+            let mut is_counted_busy = next.take().is_some_and(|ready| self.run(local, ready, true));
+            let mut locked = loop {
+                match self.next_task(local, is_counted_busy) {
+                    Ok(ready) => is_counted_busy = self.run(local, ready, true),
+                    Err(locked) => break locked,
+                }
+            };
+            if pool.setup.on_stop.is_none() {
+                break locked;
+            }
+            // The worker keeps its index during the hook, so tasks may be queued for it, and call it back.
+            locked.intake.crew.set(index, Activity::Retiring);
+            locked.settle(local);
+            self.call(local, &pool.setup.on_stop, index);
+            let mut locked = pool.lock();
+            if !locked.has_work() || locked.intake.crew.staying() >= locked.intake.limits.max {
+                break locked;
+            }
+            locked.intake.crew.set(index, Activity::Starting);
+            locked.settle(local);
+        };
+        let predecessor = locked.intake.crew.vacate(index);
+        locked.release_spare_memory();
+        locked.settle(local);
+        if let Some(predecessor) = predecessor {
+            predecessor.join();
+        }
+    }
+
+    #[inline]
+    fn call<A>(&self, local: &Local, hook: &Option<Hook<A>>, argument: A) {
+        if let Some(hook) = hook {
+            local.enter(self.pool.scope(Role::Guest), None, || hook(argument));
+        }
+    }
+
+    /// False if the worker has told the crew that it is free.
+    #[inline(always)]
+    fn run(&self, local: &Local, ready: Ready, is_outermost: bool) -> bool {
+        let (pool, setup) = (&self.pool, &self.pool.setup);
+        let count = |exit| {
+            self.desk.tally.count(exit);
+            self.desk.is_active.store(!is_outermost, Relaxed);
+        };
+        self.desk.is_active.store(true, Relaxed);
+        self.call(local, &setup.before, ());
+        let mut is_counted_busy = true;
+        let outcome = match ready {
+            Ready::Bare(runnable) => {
+                local.enter(pool.scope(Role::Task), None, || runnable.run());
+                count(Exit::Completed);
+                (Exit::Completed, 0)
+            }
+            Ready::Task(claim) => {
+                let ended = claim.run(local, pool.scope(Role::Task), setup.on_unread_failure.as_ref());
+                let outcome = (ended.exit, ended.error);
+                count(ended.exit);
+                let may_announce = is_outermost && pool.counts_free_workers.load(Relaxed) && setup.after.is_none();
+                // A submitter who has seen the result then waits for this lock, and finds the worker free.
+                let mut intake = may_announce.then(|| pool.intake.lock());
+                let aftermath = ended.publish();
+                if let Some(mut intake) = intake.take().filter(|_| !aftermath.calls_user()) {
+                    intake.close_lanes();
+                    intake.crew.set(self.index, Activity::Summoned);
+                    is_counted_busy = false;
+                }
+                aftermath.finish(local);
+                outcome
+            }
+        };
+        self.call(local, &setup.after, outcome);
+        is_counted_busy
+    }
+}
+
+impl task::Worker for Worker {
+    fn home(&self) -> HomeId {
+        self.pool.id
+    }
+
+    fn index(&self) -> usize {
+        self.index
+    }
+
+    fn help(&self, local: &Local, task: Task) -> Result {
+        if self.pool.stop.is_raised() {
+            // It must not start any more, and its cancel may be due on this very thread.
+            task.cancel_if_queued_in(local, self.pool.id);
+            return Ok(());
+        }
+        self.check_stack()?;
+        if let Some(claim) = task.claim_queued() {
+            if !self.desk.lane.lock().remove(task) {
+                self.pool.forget_entry(local, None);
+            }
+            let was_active = self.desk.is_active.load(Relaxed);
+            self.run(local, Ready::Task(claim), false);
+            self.desk.is_active.store(was_active, Relaxed);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn check_stack(&self) -> Result {
+        if cfg!(loom) {
+            return Ok(());
+        }
+        let measure = || stack().map(|(lowest, size)| (lowest, lowest + NESTED_STACK.min(size / 4) + STACK_MARGIN));
+        let (lowest, floor) = self.stack_reserve.get().or_else(measure).ok_or(crate::error::Error::NO_MEMORY)?;
+        self.stack_reserve.set(Some((lowest, floor)));
+        let here = (&raw const lowest).addr();
+        if (lowest..floor).contains(&here) {
+            return Err(error!(NoResources, "tasks are nested too deeply: {} bytes of stack are left", here - lowest));
+        }
+        Ok(())
+    }
+
+    fn stage(&self, offer: Offer) -> bool {
+        let mut lane = self.desk.lane.lock();
+        if !lane.has_room() {
+            drop(lane);
+            let mut intake = self.pool.intake.lock();
+            if !intake.only_queues() || intake.open_lane(self.index).is_err() {
+                return false;
+            }
+            lane = self.desk.lane.lock();
+        }
+        lane.push(offer);
+        true
+    }
+}

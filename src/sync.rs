@@ -1,0 +1,31 @@
+//! Synchronisation primitives, and the one switch between the real ones and loom's.
+
+pub mod fork;
+mod lock;
+mod parker;
+mod shared;
+pub mod spin;
+pub mod table;
+
+pub use lock::{Guard, Lock};
+pub use parker::Parker;
+pub use shared::Shared;
+pub use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+
+#[cfg(not(loom))]
+pub use {
+    crate::sys::clock::now,
+    crate::sys::process::ThreadKey,
+    crate::sys::thread::{JoinHandle, spawn},
+    std::sync::{Condvar, Mutex, MutexGuard, atomic},
+    std::thread::yield_now,
+};
+
+#[cfg(loom)]
+pub mod model;
+#[cfg(loom)]
+pub use {
+    loom::sync::{Condvar, Mutex, MutexGuard, atomic},
+    loom::thread::yield_now,
+    model::{JoinHandle, ThreadKey, now, spawn},
+};

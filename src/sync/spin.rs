@@ -1,0 +1,99 @@
+//! Waiting without sleeping, for as long as that pays.
+
+use super::{now, yield_now};
+use std::cell::Cell;
+use std::hint::spin_loop;
+
+/// Ever longer pauses between attempts on something that another thread holds for an instant.
+#[derive(Default)]
+pub struct Backoff(u32);
+
+impl Backoff {
+    const SPINS: u32 = 4;
+    const YIELDS: u32 = 12;
+
+    /// Pauses, or returns false once it is time to sleep instead.
+    pub fn pause_briefly(&mut self) -> bool {
+        if cfg!(loom) || self.0 >= Self::SPINS + Self::YIELDS {
+            return false;
+        }
+        if self.0 < Self::SPINS {
+            (0..4 << self.0).for_each(|_| spin_loop());
+        } else {
+            yield_now();
+        }
+        self.0 += 1;
+        true
+    }
+
+    /// In the end this sleeps, so that a holder of lower priority gets to run.
+    pub fn pause(&mut self) {
+        if cfg!(loom) {
+            yield_now();
+        } else if !self.pause_briefly() {
+            std::thread::sleep(std::time::Duration::from_micros(50));
+        }
+    }
+}
+
+/// About what it costs to put a thread to sleep and wake it again. Spinning for longer cannot pay.
+pub const SPIN_LIMIT: u64 = 60_000;
+
+/// One thread's memory of whether its recent waits were short enough to spin through.
+pub struct Spinner {
+    budget: Cell<u64>,
+    /// Whether the last yield ran another thread, which may well be the one being waited for.
+    shares_core: Cell<bool>,
+}
+
+impl Spinner {
+    /// Polls between yields, in a pause of some tens of nanoseconds each.
+    const POLLS: u32 = 64;
+    /// A yield that takes longer than this has run another thread.
+    const LONE_YIELD: u64 = 1_000;
+
+    pub const fn new() -> Spinner {
+        Spinner { budget: Cell::new(0), shares_core: Cell::new(false) }
+    }
+
+    pub fn pays(&self) -> bool {
+        !cfg!(loom) && self.budget.get() > 0
+    }
+
+    /// Spins until `ready`, or returns the time at which the wait began. `at_least` extends the budget.
+    #[inline]
+    pub fn spin(&self, at_least: u64, deadline: Option<u64>, ready: impl Fn() -> bool) -> Result<(), u64> {
+        let poll = || {
+            !self.shares_core.get()
+                && (0..Self::POLLS).any(|_| {
+                    spin_loop();
+                    ready()
+                })
+        };
+        if at_least == 0 && !self.pays() {
+            return Err(now());
+        }
+        if poll() {
+            return Ok(());
+        }
+        let began = now();
+        let end = began.saturating_add(self.budget.get().max(at_least)).min(deadline.unwrap_or(u64::MAX));
+        let mut time = began;
+        while time < end {
+            yield_now();
+            self.shares_core.set(now() - time > Self::LONE_YIELD);
+            if ready() || poll() {
+                return Ok(());
+            }
+            time = now();
+        }
+        Err(began)
+    }
+
+    /// Takes note of a wait that ended in a sleep.
+    pub fn learn(&self, began: u64, ended: u64) {
+        let was_short = ended.saturating_sub(began) < SPIN_LIMIT;
+        let shrunk = Some(self.budget.get() / 4).filter(|&budget| budget >= 2_000);
+        self.budget.set(if was_short { SPIN_LIMIT } else { shrunk.unwrap_or(0) });
+    }
+}

@@ -1,0 +1,40 @@
+//! Allocation that can fail, and giving pages back.
+
+use crate::error::{Error, Result};
+use std::alloc::{Layout, alloc};
+use std::ptr::NonNull;
+
+/// `Box::new`, but running out of memory is an error. `make` is not called then.
+pub fn try_box<T>(make: impl FnOnce() -> T) -> Result<Box<T>> {
+    if size_of::<T>() == 0 {
+        return Ok(Box::new(make()));
+    }
+    // SAFETY: the layout is not empty.
+    let memory = NonNull::new(unsafe { alloc(Layout::new::<T>()) }).ok_or(Error::NO_MEMORY)?.cast::<T>();
+    // SAFETY: the memory is fresh, and came from the global allocator with the layout of `T`.
+    unsafe {
+        memory.write(make());
+        Ok(Box::from_raw(memory.as_ptr()))
+    }
+}
+
+/// Zeroed memory that is never freed. It comes from `calloc`, not `mmap`, so that leak checkers follow the
+/// pointers in it.
+pub fn zeroed_for_ever(bytes: usize) -> Result<NonNull<u8>> {
+    // SAFETY: no preconditions.
+    NonNull::new(unsafe { libc::calloc(1, bytes) }.cast()).ok_or(Error::NO_MEMORY)
+}
+
+pub fn page_size() -> usize {
+    // SAFETY: no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Returns whole pages to the system. They stay readable, with their old contents or zeros.
+///
+/// # Safety
+/// The range is the caller's, and nothing depends on its contents.
+pub unsafe fn discard_pages(start: *mut u8, bytes: usize) {
+    // SAFETY: the caller's promise. A failure, as with locked pages, only keeps the memory resident.
+    unsafe { libc::madvise(start.cast(), bytes, libc::MADV_DONTNEED) };
+}

@@ -1,0 +1,81 @@
+//! Process-wide set-up: fork handlers, and one pointer per thread.
+
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+
+pub fn on_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) -> bool {
+    // SAFETY: the handlers live as long as the library, which is never unmapped.
+    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) == 0 }
+}
+
+/// Like `std::sync::Once`, but it can be tried again after a failure, and a fork cannot leave it stuck.
+pub struct SetUp(AtomicU32);
+
+impl SetUp {
+    const DONE: u32 = u32::MAX;
+
+    pub const fn new() -> SetUp {
+        SetUp(AtomicU32::new(0))
+    }
+
+    pub fn ensure(&self, attempt: impl FnOnce() -> bool) -> bool {
+        loop {
+            // While an attempt runs, this is the id of its process.
+            let state = self.0.load(Ordering::Acquire);
+            if state == Self::DONE {
+                return true;
+            }
+            let process = std::process::id();
+            if state != process && self.0.compare_exchange(state, process, Ordering::Acquire, Ordering::Relaxed).is_ok() {
+                let succeeded = attempt();
+                self.0.store(if succeeded { Self::DONE } else { 0 }, Ordering::Release);
+                return succeeded;
+            }
+            std::thread::sleep(std::time::Duration::from_micros(10));
+        }
+    }
+
+    pub fn mark_done(&self) {
+        self.0.store(Self::DONE, Ordering::Release);
+    }
+}
+
+/// A pointer per thread. `thread_local!` will not do: in a library loaded by `dlopen`, its first use
+/// allocates, and aborts if it cannot.
+pub struct ThreadKey(AtomicUsize);
+
+impl ThreadKey {
+    const UNMADE: usize = usize::MAX;
+
+    pub const fn new() -> ThreadKey {
+        ThreadKey(AtomicUsize::new(Self::UNMADE))
+    }
+
+    /// Makes the key unless it exists. `at_exit` gets each thread's pointer, if not null, when it ends.
+    pub fn create(&self, at_exit: unsafe extern "C" fn(*mut c_void)) -> bool {
+        let mut key = 0;
+        // SAFETY: `key` is writable, and the library is never unmapped.
+        if self.key().is_none() && unsafe { libc::pthread_key_create(&mut key, Some(at_exit)) } == 0 {
+            self.0.store(key as usize, Ordering::Release);
+        }
+        self.key().is_some()
+    }
+
+    #[inline]
+    fn key(&self) -> Option<libc::pthread_key_t> {
+        let key = self.0.load(Ordering::Acquire);
+        (key != Self::UNMADE).then_some(key as libc::pthread_key_t)
+    }
+
+    #[inline]
+    pub fn get(&self) -> *mut c_void {
+        // SAFETY: the key is never deleted.
+        self.key().map_or(std::ptr::null_mut(), |key| unsafe { libc::pthread_getspecific(key) })
+    }
+
+    /// False if there is no key or no memory.
+    pub fn set(&self, pointer: *const c_void) -> bool {
+        // SAFETY: the key is never deleted.
+        self.key().is_some_and(|key| unsafe { libc::pthread_setspecific(key, pointer) } == 0)
+    }
+}

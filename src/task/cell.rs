@@ -1,0 +1,227 @@
+//! The 64 bytes of a task. The rules for them are in the module above.
+#![allow(unsafe_code)]
+
+use super::home::HomeId;
+use super::listeners::{Listeners, Node};
+use super::local::Local;
+use super::outcome::{FailureHook, Outcome};
+use super::slab;
+use super::state::{Snapshot, Stage, State};
+use super::thread::Thread;
+use super::work::{Body, Pointer, RawCallable, RawRunnable, Work};
+use crate::error::Result;
+use crate::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32};
+use crate::sync::table::Token;
+use crate::sync::{AcqRel, Acquire, Relaxed, Release};
+use std::ffi::c_void;
+use std::mem::transmute;
+use std::ptr::null_mut;
+
+const RUNNABLE: i32 = 1;
+
+#[derive(Default)]
+#[repr(align(64))]
+pub struct Cell {
+    pub(super) state: State,
+    body_or_result: AtomicPtr<c_void>,
+    kind_or_error: AtomicI32,
+    home: AtomicU32,
+    ctx_or_failure_hook: AtomicPtr<c_void>,
+    drop_ctx: AtomicPtr<c_void>,
+    drop_result: AtomicPtr<c_void>,
+    listeners: AtomicPtr<Node>,
+    runner: AtomicPtr<Thread>,
+}
+
+#[cfg(not(loom))]
+const _: () = assert!(size_of::<Cell>() == 64);
+
+/// Names a task without keeping it. Only those methods that say so may be called without a handle or claim.
+#[derive(Clone, Copy)]
+pub struct Task {
+    cell: &'static Cell,
+    token: Token,
+}
+
+impl PartialEq for Task {
+    fn eq(&self, other: &Task) -> bool {
+        self.token == other.token
+    }
+}
+
+#[inline]
+fn erase(function: Option<RawRunnable>) -> *mut c_void {
+    function.map_or(null_mut(), |function| function as *mut c_void)
+}
+
+#[inline]
+fn load_function(slot: &AtomicPtr<c_void>) -> Option<RawRunnable> {
+    // SAFETY: any address is a valid optional function pointer. Rule 4 says when it may be called.
+    unsafe { transmute::<*mut c_void, Option<RawRunnable>>(slot.load(Relaxed)) }
+}
+
+impl Task {
+    /// A new task with one handle, which the caller owns.
+    #[inline]
+    pub(super) fn create(local: &Local, work: Work) -> Result<Task> {
+        let (index, cell) = local.cells.take()?;
+        let (body, kind) = match work.body {
+            Body::Runnable(function) => (function as *mut c_void, RUNNABLE),
+            Body::Callable(function) => (function as *mut c_void, 0),
+            Body::Missing => (null_mut(), 0),
+        };
+        cell.body_or_result.store(body, Relaxed);
+        cell.kind_or_error.store(kind, Relaxed);
+        cell.home.store(0, Relaxed);
+        cell.ctx_or_failure_hook.store(work.ctx.0, Relaxed);
+        cell.drop_ctx.store(erase(work.drop_ctx), Relaxed);
+        cell.drop_result.store(erase(work.drop_result), Relaxed);
+        cell.runner.store(null_mut(), Relaxed);
+        Ok(Task { cell, token: Token::new(index, cell.state.occupy()) })
+    }
+
+    /// The task that `token` names or once named.
+    #[inline]
+    pub fn named(token: Token) -> Option<Task> {
+        Some(Task { cell: slab::cell(token.index())?, token })
+    }
+
+    #[inline]
+    pub fn token(self) -> Token {
+        self.token
+    }
+
+    #[inline]
+    pub(super) fn state(self) -> &'static State {
+        &self.cell.state
+    }
+
+    /// Whether it was made before this process was forked. It may be stale.
+    #[inline]
+    pub(super) fn is_inherited(self) -> bool {
+        slab::is_inherited(self.token.index())
+    }
+
+    /// Meaningful only if a later transition finds the task NEW. It may be stale.
+    #[inline]
+    pub(super) fn read_work(self) -> Work {
+        let body = match load_function(&self.cell.body_or_result) {
+            None => Body::Missing,
+            Some(function) if self.cell.kind_or_error.load(Relaxed) == RUNNABLE => Body::Runnable(function),
+            // SAFETY: this is the type that `create` erased.
+            Some(function) => Body::Callable(unsafe { transmute::<RawRunnable, RawCallable>(function) }),
+        };
+        Work {
+            body,
+            ctx: Pointer(self.cell.ctx_or_failure_hook.load(Relaxed)),
+            drop_ctx: load_function(&self.cell.drop_ctx),
+            drop_result: load_function(&self.cell.drop_result),
+        }
+    }
+
+    /// For the thread that entered COMPLETING. Returns the stage to publish.
+    #[inline]
+    pub(super) fn write_outcome(self, result: Pointer, error: i32, if_unread: Option<&FailureHook>) -> Stage {
+        self.cell.body_or_result.store(result.0, Relaxed);
+        self.cell.kind_or_error.store(error, Relaxed);
+        if error == 0 {
+            return Stage::Normal;
+        }
+        self.cell.ctx_or_failure_hook.store(if_unread.map_or(null_mut(), |hook| hook.clone().into_raw()), Relaxed);
+        Stage::Exceptional
+    }
+
+    /// For a task that is NORMAL or EXCEPTIONAL, as is [`Task::read_error`].
+    #[inline]
+    pub(super) fn read_result(self, take: bool) -> Pointer {
+        let slot = &self.cell.body_or_result;
+        Pointer(if take { slot.swap(null_mut(), Relaxed) } else { slot.load(Relaxed) })
+    }
+
+    pub(super) fn read_error(self) -> i32 {
+        self.cell.kind_or_error.load(Relaxed)
+    }
+
+    /// Whether it has been handed to `home`. It may be stale.
+    #[inline]
+    pub fn is_in(self, home: HomeId) -> bool {
+        self.home_index() == home.index()
+    }
+
+    #[inline]
+    pub fn home_index(self) -> u32 {
+        self.cell.home.load(Relaxed)
+    }
+
+    /// False if it has a home already.
+    #[inline]
+    pub(super) fn move_in(self, home: HomeId, is_private: bool) -> bool {
+        if is_private {
+            self.cell.home.store(home.index(), Relaxed);
+        }
+        is_private || self.cell.home.compare_exchange(0, home.index(), AcqRel, Acquire).is_ok()
+    }
+
+    pub(super) fn move_out(self) {
+        self.cell.home.store(0, Release);
+    }
+
+    #[inline]
+    pub(super) fn set_runner(self, thread: &'static Thread) {
+        self.cell.runner.store(std::ptr::from_ref(thread).cast_mut(), Release);
+    }
+
+    pub(super) fn runner(self) -> Option<&'static Thread> {
+        // SAFETY: it is null or came from `set_runner`.
+        unsafe { self.cell.runner.load(Acquire).as_ref() }
+    }
+
+    /// For the holder of the listeners' lock. Returns also whether any are left.
+    pub(super) fn edit_listeners<R>(self, edit: impl FnOnce(&mut Listeners) -> R) -> (R, bool) {
+        // SAFETY: rule 5 makes the list ours until it is stored again. A free cell has none.
+        let mut listeners = unsafe { Listeners::from_raw(self.cell.listeners.load(Relaxed)) };
+        let result = edit(&mut listeners);
+        let head = listeners.into_raw();
+        self.cell.listeners.store(head, Relaxed);
+        (result, !head.is_null())
+    }
+
+    /// Frees the cell and drops its result. For the thread whose transition left it unused.
+    #[inline]
+    pub(super) fn recycle(self, local: &Local, last: Snapshot) {
+        let has_result = matches!(last.stage(), Stage::Normal | Stage::Exceptional);
+        let result = if has_result { self.read_result(false) } else { Pointer::NULL };
+        let drop_result = load_function(&self.cell.drop_result);
+        if last.stage() == Stage::Exceptional {
+            self.report_if_unread(last, result);
+        }
+        self.cell.state.vacate(self.token.generation().wrapping_add(1));
+        local.cells.put(self.token.index());
+        Work::discard_result(drop_result, result);
+    }
+
+    /// Drops the result of a task that is done, now rather than at its last release.
+    pub fn discard_result(self) {
+        if let Some(Outcome::Value(result) | Outcome::Failure { detail: result, .. }) = self.outcome(true) {
+            Work::discard_result(load_function(&self.cell.drop_result), result);
+        }
+    }
+
+    /// Whether [`Task::recycle`] would run user code.
+    pub(super) fn recycling_calls_user(self, last: Snapshot) -> bool {
+        last.stage() == Stage::Exceptional && !self.cell.ctx_or_failure_hook.load(Relaxed).is_null()
+            || load_function(&self.cell.drop_result).is_some()
+    }
+
+    #[cold]
+    fn report_if_unread(self, last: Snapshot, detail: Pointer) {
+        let hook = self.cell.ctx_or_failure_hook.swap(null_mut(), Relaxed);
+        if !hook.is_null() {
+            // SAFETY: `write_outcome` put this ownership here, and a cell is recycled once.
+            let hook = unsafe { FailureHook::from_raw(hook) };
+            if !last.was_read() {
+                hook((self.read_error(), detail));
+            }
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! Running a task, and telling everybody how it ended.
+
+use super::cell::Task;
+use super::frame::Scope;
+use super::handle::Handle;
+use super::home::Exit;
+use super::listeners::Listeners;
+use super::local::Local;
+use super::outcome::FailureHook;
+use super::state::{Phase, Snapshot, Stage};
+use super::work::{Pointer, Work};
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
+
+/// The sole right to a task's body. Dropping it cancels the task, so that no future is stranded.
+pub struct Claim {
+    task: Task,
+    work: Work,
+}
+
+impl Task {
+    /// It may be stale.
+    #[inline]
+    pub(super) fn claim(self, from: Phase) -> Option<Claim> {
+        let work = self.read_work();
+        self.state().claim(self.token().generation(), from).ok().map(|_| Claim { task: self, work })
+    }
+
+    /// For its home, which accounts for the entry. It may be stale.
+    #[inline]
+    pub fn claim_queued(self) -> Option<Claim> {
+        self.claim(Phase::Queued)
+    }
+
+    /// Makes a final stage, the end of the body, or both, visible. It runs no user code and wakes nobody.
+    #[inline]
+    pub(super) fn publish(self, stage: Option<Stage>, body_is_over: bool) -> Aftermath {
+        let state = self.state().publish(stage, body_is_over);
+        let (waiters, callbacks) = Default::default();
+        let aftermath = Aftermath { task: self, state, waiters, callbacks };
+        if state.is_listened_to() { aftermath.with_listeners(stage.is_some()) } else { aftermath }
+    }
+}
+
+impl Claim {
+    /// Runs the body, drops its context and decides the outcome.
+    #[inline]
+    pub fn run(self, local: &Local, scope: Scope<'_>, if_unread: Option<&FailureHook>) -> Ended {
+        let Claim { task, work } = *ManuallyDrop::new(self);
+        local.enter(scope, Some(task), || {
+            let (result, error) = Claim::call(task, &work, local);
+            Claim::end(task, &work, result, error, if_unread)
+        })
+    }
+
+    /// Runs the body and leaves the task NEW, unless it fails or was ended meanwhile: then this is false.
+    pub fn run_and_reset(self, local: &Local, scope: Scope<'_>, if_unread: Option<&FailureHook>) -> bool {
+        let Claim { task, work } = *ManuallyDrop::new(self);
+        let ended = local.enter(scope, Some(task), || {
+            let (mut result, error) = Claim::call(task, &work, local);
+            if error == 0 {
+                Work::discard_result(work.drop_result, std::mem::replace(&mut result, Pointer::NULL));
+            }
+            (error != 0 || !task.state().unclaim()).then(|| Claim::end(task, &work, result, error, if_unread))
+        });
+        ended.map(|ended| ended.publish().finish(local)).is_none()
+    }
+
+    #[inline]
+    fn call(task: Task, work: &Work, local: &Local) -> (Pointer, i32) {
+        task.set_runner(local.thread);
+        let mut result = Pointer::NULL;
+        // A cancel may have come since the claim.
+        let error = if task.state().load().stage() == Stage::New { work.call(&mut result) } else { 0 };
+        // The context that an interrupt callback uses is about to be dropped.
+        local.end_handlers();
+        (result, error)
+    }
+
+    #[inline]
+    fn end(task: Task, work: &Work, result: Pointer, error: i32, if_unread: Option<&FailureHook>) -> Ended {
+        work.discard();
+        match task.state().leave_new(task.token().generation(), Stage::Completing, |_| true) {
+            Ok(_) => {
+                let stage = Some(task.write_outcome(result, error, if_unread));
+                Ended { task, stage, exit: if error == 0 { Exit::Completed } else { Exit::Failed }, error }
+            }
+            Err(_) => {
+                Work::discard_result(work.drop_result, result);
+                let (exit, error) = task.exit();
+                Ended { task, stage: None, exit, error }
+            }
+        }
+    }
+
+    pub fn cancel(self, local: &Local, scope: Scope<'_>) {
+        ManuallyDrop::new(self).cancel_in_place(local, scope);
+    }
+
+    fn cancel_in_place(&self, local: &Local, scope: Scope<'_>) {
+        let won = self.task.state().leave_new(self.task.token().generation(), Stage::Cancelled, |_| true).is_ok();
+        self.task.end_unrun(local, scope, won.then_some(Stage::Cancelled), &self.work, || ());
+    }
+
+    /// Makes the task free-standing again, unless it has been cancelled meanwhile.
+    pub fn give_back(self, local: &Local, scope: Scope<'_>) -> Option<Handle> {
+        let handle = self.task.share();
+        self.task.move_out();
+        if self.task.state().unclaim() {
+            std::mem::forget(self);
+            return Some(handle);
+        }
+        self.cancel(local, scope);
+        None
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        Local::with(|local| self.cancel_in_place(local, Scope::NONE));
+    }
+}
+
+impl Task {
+    /// Ends a task whose body the caller has claimed and will not run. `then` runs once `stage` is visible.
+    #[inline]
+    pub(super) fn end_unrun(self, local: &Local, scope: Scope<'_>, stage: Option<Stage>, work: &Work, then: impl FnOnce()) {
+        let has_drop = work.drop_ctx.is_some();
+        let mut aftermath = self.publish(stage, !has_drop);
+        then();
+        if !has_drop && aftermath.callbacks.is_empty() {
+            return aftermath.finish(local);
+        }
+        local.enter(scope, None, || {
+            if has_drop {
+                // Waiters need not wait for the drop, but a callback may join the task.
+                std::mem::take(&mut aftermath.waiters).wake();
+                local.enter(scope, Some(self), || work.discard());
+                self.publish(None, true).finish(local);
+            }
+            aftermath.finish(local);
+        });
+    }
+}
+
+/// A task whose outcome is decided. Those who ask for it are held up until it is published.
+#[must_use]
+pub struct Ended {
+    task: Task,
+    /// `None` if another thread ended the task while it ran.
+    stage: Option<Stage>,
+    pub exit: Exit,
+    pub error: i32,
+}
+
+impl Ended {
+    #[inline]
+    pub fn publish(self) -> Aftermath {
+        self.task.publish(self.stage, true)
+    }
+}
+
+/// What is left to do after publishing, outside any lock. With callbacks, it has a handle to the task.
+#[must_use]
+pub struct Aftermath {
+    task: Task,
+    state: Snapshot,
+    waiters: Listeners,
+    callbacks: Listeners,
+}
+
+impl Aftermath {
+    #[inline(never)]
+    fn with_listeners(mut self, with_callbacks: bool) -> Aftermath {
+        let ((), has_more) = self.task.edit_listeners(|listeners| {
+            self.waiters = listeners.take_waiters();
+            if with_callbacks {
+                self.callbacks = listeners.take_all();
+            }
+        });
+        // Letting go before anybody wakes means that a waiter's release is the last, and drops the result.
+        self.state = self.task.state().unlock(has_more, self.callbacks.is_empty());
+        self
+    }
+
+    pub fn calls_user(&self) -> bool {
+        !self.callbacks.is_empty() || self.state.is_unused() && self.task.recycling_calls_user(self.state)
+    }
+
+    #[inline]
+    pub fn finish(self, local: &Local) {
+        self.waiters.wake();
+        if !self.callbacks.is_empty() {
+            local.run_callbacks(Handle::adopt(self.task), self.callbacks);
+        } else if self.state.is_unused() {
+            self.task.recycle(local, self.state);
+        }
+    }
+}
+
+/// Callbacks put off so that a long chain of tasks, each ended by the one before, needs no deep stack.
+#[derive(Default)]
+pub(super) struct Deferred {
+    depth: Cell<u32>,
+    queue: RefCell<VecDeque<(Handle, Listeners)>>,
+}
+
+impl Local {
+    const MAX_CALLBACK_DEPTH: u32 = 8;
+
+    #[inline(never)]
+    fn run_callbacks(&self, task: Handle, callbacks: Listeners) {
+        let Deferred { depth, queue } = &self.deferred;
+        if depth.get() >= Self::MAX_CALLBACK_DEPTH && queue.borrow_mut().try_reserve(1).is_ok() {
+            return queue.borrow_mut().push_back((task, callbacks));
+        }
+        self.call_each(task, callbacks);
+        self.run_deferred();
+    }
+
+    /// False if there were none. A thread calls this before it blocks, since it may be waiting for them.
+    pub(super) fn run_deferred(&self) -> bool {
+        let next = || self.deferred.queue.borrow_mut().pop_front();
+        std::iter::from_fn(next).map(|(task, callbacks)| self.call_each(task, callbacks)).count() > 0
+    }
+
+    fn call_each(&self, task: Handle, mut callbacks: Listeners) {
+        let depth = &self.deferred.depth;
+        depth.set(depth.get() + 1);
+        while let Some(callback) = callbacks.pop_callback() {
+            // The last gets this handle, so that none is left over once a callback has passed its own on.
+            if callbacks.is_empty() {
+                self.enter(Scope::NONE, None, || callback.call(self, task));
+                break;
+            }
+            self.enter(Scope::NONE, None, || callback.call(self, task.clone()));
+        }
+        depth.set(depth.get() - 1);
+    }
+}

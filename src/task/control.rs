@@ -1,0 +1,146 @@
+//! What the holder of a handle can do to a task: run it, end it, interrupt it and listen to it.
+
+use super::cell::Task;
+use super::claim::Claim;
+use super::frame::Scope;
+use super::home::{Exit, HomeId};
+use super::listeners::Listener;
+use super::local::Local;
+use super::outcome::FailureHook;
+use super::state::{Phase, Snapshot, Stage};
+use super::work::{Body, Pointer, Work};
+use crate::error::{Result, error};
+use crate::sync::SeqCst;
+use crate::sync::atomic::fence;
+
+impl Task {
+    /// True for the one call that ends the task.
+    pub fn cancel(self, local: &Local, interrupt: bool) -> bool {
+        let stage = if interrupt { Stage::Interrupting } else { Stage::Cancelled };
+        self.end_from_outside(local, stage, |_| true, |before| {
+            if !interrupt {
+                return Stage::Cancelled;
+            }
+            if before.phase() == Phase::Claimed {
+                self.poke_runner(local);
+            }
+            Stage::Interrupted
+        })
+    }
+
+    pub fn cancel_if_unstarted(self, local: &Local) -> bool {
+        self.end_from_outside(local, Stage::Cancelled, Snapshot::is_unclaimed, |_| Stage::Cancelled)
+    }
+
+    pub fn cancel_if_queued_in(self, local: &Local, home: HomeId) -> bool {
+        let is_there = |state: Snapshot| state.phase() == Phase::Queued && self.is_in(home);
+        self.end_from_outside(local, Stage::Cancelled, is_there, |_| Stage::Cancelled)
+    }
+
+    /// Gives it an outcome, whether or not its body runs. False if it has one: `result` stays the caller's.
+    pub fn complete(self, local: &Local, result: Pointer, error: i32) -> bool {
+        self.end_from_outside(local, Stage::Completing, |_| true, |_| self.write_outcome(result, error, None))
+    }
+
+    /// Undoes a refused submission: the task is cancelled, and its context stays with the submitter. False if
+    /// it has been run or queued after all.
+    pub fn disown(self, local: &Local) -> bool {
+        let is_loose = |state: Snapshot| state.phase() == Phase::Loose;
+        let won = self.state().leave_new(self.token().generation(), Stage::Cancelled, is_loose).is_ok();
+        if won {
+            self.publish(Some(Stage::Cancelled), true).finish(local);
+        }
+        won
+    }
+
+    #[inline]
+    fn end_from_outside(
+        self,
+        local: &Local,
+        first: Stage,
+        only_if: impl Fn(Snapshot) -> bool,
+        reach_last: impl FnOnce(Snapshot) -> Stage,
+    ) -> bool {
+        let work = self.read_work();
+        let only_if = |state| !self.is_inherited() && only_if(state);
+        let Ok(before) = self.state().leave_new(self.token().generation(), first, only_if) else { return false };
+        self.finish_from_outside(local, before, reach_last(before), &work);
+        true
+    }
+
+    fn finish_from_outside(self, local: &Local, before: Snapshot, last: Stage, work: &Work) {
+        if !before.is_unclaimed() {
+            return self.publish(Some(last), false).finish(local);
+        }
+        let (id, home) = (before.phase() == Phase::Queued).then(|| HomeId::find(self.home_index())).flatten().unzip();
+        self.end_unrun(local, Scope { home: id, ..Scope::NONE }, Some(last), work, || {
+            if let Some(home) = &home {
+                home.withdraw(local, self.exit().0);
+            }
+        });
+    }
+
+    /// Interrupts a body that runs on after a cancel. False if there is none.
+    pub fn interrupt(self, local: &Local) -> bool {
+        let is_running = !self.is_inherited() && self.state().interrupt_again();
+        if is_running {
+            self.poke_runner(local);
+        }
+        is_running
+    }
+
+    fn poke_runner(self, local: &Local) {
+        // A runner that is not seen here has yet to look at its flag.
+        fence(SeqCst);
+        if let Some(runner) = self.runner() {
+            local.poke(runner);
+        }
+    }
+
+    /// Runs it on this thread, unless it has ended or started.
+    pub fn run(self, local: &Local) -> Result {
+        self.check_runnable()?;
+        let from_queue = || {
+            let claim = self.claim_queued()?;
+            HomeId::find(self.home_index()).inspect(|(_, home)| home.withdraw(local, Exit::Returned));
+            Some(claim)
+        };
+        if let Some(claim) = self.claim(Phase::Loose).or_else(from_queue) {
+            claim.run(local, Scope::NONE, None).publish().finish(local);
+        }
+        Ok(())
+    }
+
+    /// Runs the body without ending the task. True if it ran, succeeded, and can run again.
+    pub fn run_and_reset(self, local: &Local, scope: Scope<'_>, if_unread: Option<&FailureHook>) -> Result<bool> {
+        self.check_runnable()?;
+        if self.is_queued() {
+            return Err(error!(Invalid, "the future is queued in a pool, which will run it once"));
+        }
+        Ok(self.claim(Phase::Loose).is_some_and(|claim| Claim::run_and_reset(claim, local, scope, if_unread)))
+    }
+
+    pub fn check_runnable(self) -> Result {
+        self.check_not_forked()?;
+        if matches!(self.read_work().body, Body::Missing) && !self.is_done() {
+            return Err(error!(Invalid, "the future is a promise, with no function to run"));
+        }
+        Ok(())
+    }
+
+    /// Has `listener` called when the task ends, or calls it now if it has.
+    pub fn listen(self, local: &Local, listener: Listener) {
+        let mut listener = Some(listener);
+        if !self.is_done() {
+            self.with_listeners(|state, listeners| {
+                if state.stage() == Stage::New {
+                    listener.take().map(|listener| listeners.add_callback(listener));
+                }
+            });
+        }
+        if let Some(listener) = listener {
+            self.settled_state();
+            local.enter(Scope::NONE, None, || listener.call(local, self.share()));
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! All that a task knows of pools.
+
+use super::cell::Task;
+use super::job::Offer;
+use super::local::Local;
+use crate::error::Result;
+use crate::sync::table::{Pin, Table, Token};
+
+/// How a task stopped being a pool's concern.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Completed,
+    Failed,
+    Cancelled,
+    /// Somebody took it away to run it.
+    Returned,
+}
+
+/// The owner of a queue.
+pub trait Home: Send + Sync {
+    /// Says that somebody else claimed one of its queued tasks. Its entry is dead from then on.
+    fn withdraw(&self, local: &Local, exit: Exit);
+}
+
+/// A thread that serves a [`Home`].
+pub trait Worker {
+    fn home(&self) -> HomeId;
+
+    fn index(&self) -> usize;
+
+    /// Runs a task of its own home if that is still queued. Fails if the stack has no room for it.
+    fn help(&self, local: &Local, task: Task) -> Result;
+
+    /// Fails if the stack has no room for one more task.
+    fn check_stack(&self) -> Result;
+
+    /// Queues a task with its own home, if it has a way that touches nothing shared.
+    fn stage(&self, offer: Offer) -> bool;
+}
+
+static HOMES: Table<Box<dyn Home>> = Table::new();
+
+/// Names a home. A cell has room only for the index, which is enough while its task is queued.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct HomeId(Token);
+
+impl HomeId {
+    pub fn register(make: impl FnOnce(HomeId) -> Result<Box<dyn Home>>) -> Result {
+        HOMES.insert(|token| make(HomeId(token))).map(drop)
+    }
+
+    /// For a home that has no task left.
+    pub fn unregister(self) {
+        HOMES.pin(self.0).inspect(|home| _ = home.remove());
+    }
+
+    /// Never 0.
+    #[inline]
+    pub fn index(self) -> u32 {
+        self.0.index()
+    }
+
+    /// The home of a task that has left its queue and has yet to say so.
+    pub(super) fn find(index: u32) -> Option<(HomeId, Pin<'static, Box<dyn Home>>)> {
+        let token = HOMES.token_at(index)?;
+        Some((HomeId(token), HOMES.pin(token)?))
+    }
+}

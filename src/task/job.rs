@@ -1,0 +1,142 @@
+//! A task on its way through a queue: offered, queued, and ready to run.
+
+use super::cell::Task;
+use super::claim::Claim;
+use super::frame::Scope;
+use super::handle::Handle;
+use super::home::HomeId;
+use super::local::Local;
+use super::outcome::FailureHook;
+use super::state::Phase;
+use super::work::Runnable;
+use crate::error::{Result, error};
+use crate::sync::table::Token;
+
+/// Work that is still the submitter's, who has a handle to its task.
+#[derive(Clone, Copy)]
+pub enum Offer {
+    /// It has no future and nothing to drop, so it needs no cell.
+    Bare(Runnable),
+    /// No other thread knows the task yet, which saves two atomic operations.
+    Private(Task),
+    Known(Task),
+}
+
+impl Offer {
+    #[inline]
+    pub fn task(self) -> Option<Task> {
+        match self {
+            Offer::Bare(_) => None,
+            Offer::Private(task) | Offer::Known(task) => Some(task),
+        }
+    }
+
+    #[inline]
+    fn is_private(self) -> bool {
+        !matches!(self, Offer::Known(_))
+    }
+
+    /// The first step in offering it to a pool. It ends with a job, a claim or [`Offer::move_out`].
+    #[inline]
+    pub fn move_in(self, home: HomeId) -> Result {
+        match self.task() {
+            Some(task) if !self.is_private() && task.is_inherited() => task.check_not_forked(),
+            Some(task) if !task.move_in(home, self.is_private()) => {
+                Err(error!(Invalid, "the future has been handed to a pool already"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn move_out(self) {
+        self.task().map(Task::move_out);
+    }
+
+    /// The entry to queue, or nothing if the task has been cancelled or run meanwhile.
+    #[inline]
+    pub fn enqueue(self) -> Option<Job> {
+        match self {
+            Offer::Bare(runnable) => Some(Job::Bare(runnable)),
+            Offer::Private(task) | Offer::Known(task) => {
+                let job = task.state().enqueue(self.is_private()).then(|| Job::Task(task.token()));
+                self.or_move_out(job)
+            }
+        }
+    }
+
+    /// As [`Offer::enqueue`], for running it at once.
+    pub fn claim(self) -> Option<Ready> {
+        match self {
+            Offer::Bare(runnable) => Some(Ready::Bare(runnable)),
+            Offer::Private(task) | Offer::Known(task) => self.or_move_out(task.claim(Phase::Loose).map(Ready::Task)),
+        }
+    }
+
+    #[inline]
+    fn or_move_out<T>(self, taken: Option<T>) -> Option<T> {
+        if taken.is_none() {
+            self.move_out();
+        }
+        taken
+    }
+
+    pub fn to_handle(self, local: &Local) -> Result<Handle> {
+        match self {
+            Offer::Bare(runnable) => Handle::new(local, runnable.into()),
+            Offer::Private(task) | Offer::Known(task) => Ok(task.share()),
+        }
+    }
+}
+
+/// A queue entry. It does not keep its task: a cancel frees that at once and leaves the entry dead.
+#[derive(Clone, Copy)]
+pub enum Job {
+    Bare(Runnable),
+    Task(Token),
+}
+
+const _: () = assert!(size_of::<Job>() == 16);
+
+impl Job {
+    pub fn is_alive(&self) -> bool {
+        match *self {
+            Job::Bare(_) => true,
+            Job::Task(token) => Task::named(token).is_some_and(Task::is_queued),
+        }
+    }
+
+    #[inline]
+    pub fn is(&self, task: Task) -> bool {
+        matches!(self, Job::Task(token) if *token == task.token())
+    }
+
+    /// Nothing, if the entry is dead.
+    #[inline]
+    pub fn claim(self) -> Option<Ready> {
+        match self {
+            Job::Bare(runnable) => Some(Ready::Bare(runnable)),
+            Job::Task(token) => Task::named(token)?.claim_queued().map(Ready::Task),
+        }
+    }
+}
+
+/// Work that its holder must run or cancel.
+pub enum Ready {
+    Bare(Runnable),
+    Task(Claim),
+}
+
+impl Ready {
+    pub fn run(self, local: &Local, scope: Scope<'_>, if_unread: Option<&FailureHook>) {
+        match self {
+            Ready::Bare(runnable) => local.enter(scope, None, || runnable.run()),
+            Ready::Task(claim) => claim.run(local, scope, if_unread).publish().finish(local),
+        }
+    }
+
+    pub fn cancel(self, local: &Local, scope: Scope<'_>) {
+        if let Ready::Task(claim) = self {
+            claim.cancel(local, scope);
+        }
+    }
+}

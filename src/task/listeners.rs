@@ -1,0 +1,187 @@
+//! Those who wait for something: sleeping threads, whose nodes are on their stacks, and callbacks.
+#![allow(unsafe_code)]
+
+use super::handle::Handle;
+use super::local::Local;
+use super::thread::Thread;
+use crate::error::Result;
+use crate::sync::atomic::AtomicBool;
+use crate::sync::{Acquire, Release};
+use crate::sys::{memory::try_box, sanitizer};
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+use std::ptr::{NonNull, null_mut};
+
+pub struct Node {
+    next: Cell<*mut Node>,
+    kind: Kind,
+}
+
+enum Kind {
+    Waiter { thread: &'static Thread, is_released: AtomicBool },
+    /// `consume` frees the node, after calling its closure if given a task.
+    Callback { consume: unsafe fn(NonNull<Node>, Option<(&Local, Handle)>) },
+}
+
+/// A thread's place in a list.
+pub(super) struct Waiter(Node);
+
+impl Waiter {
+    pub fn new(thread: &'static Thread) -> Waiter {
+        Waiter(Node { next: Cell::new(null_mut()), kind: Kind::Waiter { thread, is_released: false.into() } })
+    }
+
+    /// True once whoever took it off its list has finished with it.
+    pub fn is_released(&self) -> bool {
+        let released = matches!(&self.0.kind, Kind::Waiter { is_released, .. } if is_released.load(Acquire));
+        sanitizer::acquire(&self.0);
+        released
+    }
+}
+
+/// A callback for the end of a task. It is allocated ahead, so that adding it cannot fail.
+pub struct Listener(NonNull<Node>);
+
+impl Listener {
+    /// `make` is not called if there is no memory.
+    pub fn new<F: FnOnce(&Local, Handle) + Send + 'static>(make: impl FnOnce() -> F) -> Result<Listener> {
+        #[repr(C)]
+        struct WithClosure<F>(Node, F);
+
+        unsafe fn consume<F: FnOnce(&Local, Handle)>(node: NonNull<Node>, call: Option<(&Local, Handle)>) {
+            // SAFETY: the node is the first field of the box made below, and is consumed once.
+            let WithClosure(_, closure) = *unsafe { Box::from_raw(node.cast::<WithClosure<F>>().as_ptr()) };
+            if let Some((local, task)) = call {
+                closure(local, task);
+            }
+        }
+        let node = Node { next: Cell::new(null_mut()), kind: Kind::Callback { consume: consume::<F> } };
+        Ok(Listener(NonNull::from(Box::leak(try_box(|| WithClosure(node, make()))?)).cast()))
+    }
+
+    pub(super) fn call(self, local: &Local, task: Handle) {
+        ManuallyDrop::new(self).consume(Some((local, task)));
+    }
+
+    fn consume(&mut self, call: Option<(&Local, Handle)>) {
+        // SAFETY: `self` owns the node, and both callers use it for the last time.
+        unsafe {
+            if let Kind::Callback { consume } = self.0.as_ref().kind {
+                consume(self.0, call);
+            }
+        }
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.consume(None);
+    }
+}
+
+/// A list of nodes, the newest first. Every node on it is alive: it owns the callbacks, and a waiter does not
+/// leave until it has been removed or released.
+pub(super) struct Listeners(Cell<*mut Node>);
+
+// SAFETY: closures are `Send`, and a waiter's thread touches only its atomic flag while it is listed.
+unsafe impl Send for Listeners {}
+
+impl Default for Listeners {
+    fn default() -> Listeners {
+        Listeners(Cell::new(null_mut()))
+    }
+}
+
+impl Listeners {
+    /// # Safety
+    /// `head` is null or came from [`Listeners::into_raw`], and nobody else has the list.
+    pub unsafe fn from_raw(head: *mut Node) -> Listeners {
+        Listeners(Cell::new(head))
+    }
+
+    pub fn into_raw(self) -> *mut Node {
+        self.0.get()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.get().is_null()
+    }
+
+    /// # Safety
+    /// The waiter stays where it is until it has been removed or released.
+    pub unsafe fn add_waiter(&mut self, waiter: &Waiter) {
+        self.push(NonNull::from(&waiter.0));
+    }
+
+    pub fn add_callback(&mut self, listener: Listener) {
+        self.push(ManuallyDrop::new(listener).0);
+    }
+
+    /// False if somebody has taken it off already, and is about to release it.
+    pub fn remove(&mut self, waiter: &Waiter) -> bool {
+        !self.extract(1, |node| std::ptr::eq(node, &waiter.0)).is_empty()
+    }
+
+    pub fn take_waiters(&mut self) -> Listeners {
+        self.extract(usize::MAX, |node| matches!(node.kind, Kind::Waiter { .. }))
+    }
+
+    pub fn take_oldest(&mut self) -> Listeners {
+        self.extract(1, |node| node.next.get().is_null())
+    }
+
+    /// All of them, the oldest first.
+    pub fn take_all(&mut self) -> Listeners {
+        self.extract(usize::MAX, |_| true)
+    }
+
+    /// Releases and wakes every node, all of which are waiters.
+    #[inline]
+    pub fn wake(mut self) {
+        while let Some(node) = self.pop() {
+            // SAFETY: the node lives until its flag is set, and a `Thread` for ever.
+            let node = unsafe { node.as_ref() };
+            if let Kind::Waiter { thread, ref is_released } = node.kind {
+                sanitizer::release(node);
+                is_released.store(true, Release);
+                thread.unpark();
+            }
+        }
+    }
+
+    /// The next node, all of which are callbacks.
+    pub fn pop_callback(&mut self) -> Option<Listener> {
+        self.pop().map(Listener)
+    }
+
+    fn push(&mut self, node: NonNull<Node>) {
+        // SAFETY: the node is alive, and on no other list.
+        unsafe { node.as_ref() }.next.set(self.0.replace(node.as_ptr()));
+    }
+
+    #[inline]
+    fn pop(&mut self) -> Option<NonNull<Node>> {
+        let node = NonNull::new(self.0.get())?;
+        // SAFETY: listed nodes are alive.
+        self.0.set(unsafe { node.as_ref() }.next.get());
+        Some(node)
+    }
+
+    /// Moves up to `most` nodes to a new list, in reverse order.
+    fn extract(&mut self, mut most: usize, wanted: impl Fn(&Node) -> bool) -> Listeners {
+        let mut taken = Listeners::default();
+        let mut link = &self.0;
+        while let Some(pointer) = NonNull::new(link.get()).filter(|_| most > 0) {
+            // SAFETY: listed nodes are alive.
+            let node = unsafe { pointer.as_ref() };
+            if wanted(node) {
+                link.set(node.next.get());
+                taken.push(pointer);
+                most -= 1;
+            } else {
+                link = &node.next;
+            }
+        }
+        taken
+    }
+}

@@ -1,0 +1,182 @@
+//! Asking how a task ended, and waiting for that.
+
+use super::cell::Task;
+use super::home::Exit;
+use super::listeners::Listeners;
+use super::local::Local;
+use super::state::{Phase, Snapshot, Stage};
+use super::wait::{Event, Patience};
+use super::work::{Hook, Pointer};
+use crate::error::{Result, error};
+use crate::sync::spin::Backoff;
+
+/// Told the error code and detail of a failure that nobody read.
+pub type FailureHook = Hook<(i32, Pointer)>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Value(Pointer),
+    Failure { error: i32, detail: Pointer },
+    Cancelled,
+}
+
+/// A task's state in the user's terms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    New = 1,
+    Queued,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+    Forked,
+}
+
+impl Task {
+    /// The state once it is past COMPLETING, which lasts for a few instructions.
+    #[inline]
+    pub(super) fn settled_state(self) -> Snapshot {
+        let mut backoff = Backoff::default();
+        loop {
+            let state = self.state().load();
+            if state.stage() != Stage::Completing || self.is_inherited() {
+                return state;
+            }
+            backoff.pause();
+        }
+    }
+
+    #[inline]
+    pub fn progress(self) -> Progress {
+        let state = self.settled_state();
+        match (state.stage(), state.phase()) {
+            (Stage::Normal, _) => Progress::Succeeded,
+            (Stage::Exceptional, _) => Progress::Failed,
+            _ if state.is_cancelled() => Progress::Cancelled,
+            _ if self.is_inherited() => Progress::Forked,
+            (_, Phase::Loose) => Progress::New,
+            (_, Phase::Queued) => Progress::Queued,
+            _ => Progress::Running,
+        }
+    }
+
+    #[inline]
+    pub fn is_done(self) -> bool {
+        self.settled_state().stage() != Stage::New || self.is_inherited()
+    }
+
+    /// It may be stale.
+    #[inline]
+    pub fn is_queued(self) -> bool {
+        let state = self.state().load();
+        state.generation() == self.token().generation() && state.phase() == Phase::Queued
+    }
+
+    pub fn check_not_forked(self) -> Result {
+        match self.progress() {
+            Progress::Forked => Err(error!(Forked, "the task stayed behind in the parent process")),
+            _ => Ok(()),
+        }
+    }
+
+    /// How a task that is done counts in its pool, and its error code.
+    pub fn exit(self) -> (Exit, i32) {
+        match self.progress() {
+            Progress::Succeeded => (Exit::Completed, 0),
+            Progress::Failed => (Exit::Failed, self.read_error()),
+            _ => (Exit::Cancelled, 0),
+        }
+    }
+
+    /// The outcome, if there is one yet. A failure counts as read from then on. `take` moves the result out.
+    #[inline]
+    pub fn outcome(self, take: bool) -> Option<Outcome> {
+        match self.progress() {
+            Progress::Succeeded => Some(Outcome::Value(self.read_result(take))),
+            Progress::Failed => {
+                self.state().mark_read();
+                Some(Outcome::Failure { error: self.read_error(), detail: self.read_result(take) })
+            }
+            Progress::Cancelled => Some(Outcome::Cancelled),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn get(self, local: &Local, timeout: i64, take: bool) -> Result<Outcome> {
+        if let Some(outcome) = self.outcome(take) {
+            return Ok(outcome);
+        }
+        self.await_done(local, &Patience::of(timeout))?;
+        Ok(self.outcome(take).expect("the task is done"))
+    }
+
+    pub fn await_done(self, local: &Local, patience: &Patience) -> Result {
+        self.wait(local, patience, &Milestone { task: self, is_reached: |state: Snapshot| state.stage() > Stage::Completing })
+    }
+
+    /// Waits until the task is done, and its body and the drop of its context have returned.
+    pub fn join(self, local: &Local, timeout: i64) -> Result {
+        let is_reached = |state: Snapshot| state.phase() == Phase::Over && state.stage() > Stage::Completing;
+        self.wait(local, &Patience::of(timeout).ignoring_interrupts(), &Milestone { task: self, is_reached })
+    }
+
+    #[inline]
+    fn wait(self, local: &Local, patience: &Patience, milestone: &impl Event) -> Result {
+        loop {
+            self.settled_state();
+            if milestone.has_happened() {
+                return Ok(());
+            }
+            if self.is_inherited() {
+                return Err(error!(Forked, "the task stayed behind in the parent process"));
+            }
+            if patience.allows_helping(local) && self.help(local)? {
+                continue;
+            }
+            // A callback of a stopping pool would otherwise wait for the cancel that comes after it.
+            if self.is_queued() && local.is_doing_chore_for(self) && self.cancel_if_unstarted(local) {
+                continue;
+            }
+            if self.state().load().phase() == Phase::Claimed && local.is_inside(self) {
+                return Err(error!(Deadlock, "the future's own task is waiting for it"));
+            }
+            patience.check(local)?;
+            local.block_on(milestone, patience);
+        }
+    }
+
+    /// Runs it, if it is queued in the pool that this thread works for. False if it is not. It may be stale.
+    #[inline]
+    pub fn help(self, local: &Local) -> Result<bool> {
+        match local.worker() {
+            Some(worker) if self.is_queued() && self.is_in(worker.home()) => {
+                worker.help(local, self).map(|()| true)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    pub(super) fn with_listeners<R>(self, edit: impl FnOnce(Snapshot, &mut Listeners) -> R) -> R {
+        let state = self.state().lock();
+        let (result, has_listeners) = self.edit_listeners(|listeners| edit(state, listeners));
+        self.state().unlock(has_listeners, false);
+        result
+    }
+}
+
+struct Milestone<F> {
+    task: Task,
+    is_reached: F,
+}
+
+impl<F: Fn(Snapshot) -> bool> Event for Milestone<F> {
+    #[inline]
+    fn has_happened(&self) -> bool {
+        (self.is_reached)(self.task.state().load())
+    }
+
+    fn with_listeners(&self, edit: impl FnOnce(&mut Listeners) -> bool) -> bool {
+        self.task.with_listeners(|_, listeners| edit(listeners))
+    }
+}

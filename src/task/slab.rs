@@ -1,0 +1,229 @@
+//! Where cells come from.
+//!
+//! Cell memory is never unmapped, so that a stale handle can always be checked. A block of free cells gives
+//! its pages back instead, and remembers a generation above any that its cells had.
+#![allow(unsafe_code)]
+
+use super::cell::Cell;
+use crate::error::{Result, error};
+use crate::sync::table::Token;
+use crate::sync::{Acquire, Lock, Relaxed, Release};
+use crate::sys::memory;
+use arrayvec::ArrayVec;
+use std::cell::RefCell;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, AtomicU32};
+
+/// 64 KiB, a whole number of pages on every supported system.
+const BLOCK: u32 = 1024;
+const SEGMENT: u32 = 16 * BLOCK;
+const SEGMENTS: usize = (1 << Token::INDEX_BITS) / SEGMENT as usize;
+/// Free blocks that keep their pages for the next burst: 8 MiB.
+const WARM_BLOCKS: usize = 128;
+/// Cells that pass between a thread and the depot at a time.
+const BATCH: usize = 128;
+
+static CELLS: [AtomicPtr<Cell>; SEGMENTS] = [const { AtomicPtr::new(null_mut()) }; SEGMENTS];
+/// The allocations behind `CELLS`, which leak checkers want to see from their first byte.
+static ALLOCATIONS: [AtomicPtr<u8>; SEGMENTS] = [const { AtomicPtr::new(null_mut()) }; SEGMENTS];
+static NEXT_SEGMENT: AtomicU32 = AtomicU32::new(0);
+/// Cells below this index were made before a fork, and are never used again.
+static FIRST_OWN: AtomicU32 = AtomicU32::new(0);
+static DEPOT: AtomicPtr<Lock<Depot>> = AtomicPtr::new(null_mut());
+
+#[inline]
+pub fn cell(index: u32) -> Option<&'static Cell> {
+    let first = CELLS.get((index / SEGMENT) as usize)?.load(Acquire);
+    // SAFETY: a segment has `SEGMENT` cells for ever, and any bytes are a valid cell.
+    (!first.is_null()).then(|| unsafe { &*first.add((index % SEGMENT) as usize) })
+}
+
+#[inline]
+pub fn is_inherited(index: u32) -> bool {
+    index < FIRST_OWN.load(Relaxed)
+}
+
+pub fn abandon_after_fork() {
+    FIRST_OWN.store(NEXT_SEGMENT.load(Relaxed) * SEGMENT, Relaxed);
+    DEPOT.store(null_mut(), Relaxed);
+}
+
+/// One thread's free cells.
+#[derive(Default)]
+pub struct Cache(RefCell<ArrayVec<u32, { 2 * BATCH }>>);
+
+impl Cache {
+    #[inline]
+    pub fn take(&self) -> Result<(u32, &'static Cell)> {
+        let mut free = self.0.borrow_mut();
+        if free.is_empty() {
+            refill(&mut free)?;
+        }
+        let index = free.pop().expect("a refill gives a cell");
+        Ok((index, cell(index).expect("a free cell exists")))
+    }
+
+    #[inline]
+    pub fn put(&self, index: u32) {
+        if is_inherited(index) {
+            return;
+        }
+        let mut free = self.0.borrow_mut();
+        if free.is_full() {
+            hand_back(&free[BATCH..]);
+            free.truncate(BATCH);
+        }
+        free.push(index);
+    }
+}
+
+impl Drop for Cache {
+    fn drop(&mut self) {
+        hand_back(self.0.get_mut());
+    }
+}
+
+#[cold]
+fn refill(free: &mut ArrayVec<u32, { 2 * BATCH }>) -> Result {
+    depot()?.lock().hand_out(free)?;
+    // Cells are popped, and rising addresses suit the prefetcher.
+    free.reverse();
+    Ok(())
+}
+
+#[cold]
+fn hand_back(indices: &[u32]) {
+    if let Some(Ok(depot)) = indices.first().map(|_| depot()) {
+        let mut depot = depot.lock();
+        indices.iter().filter(|&&index| !is_inherited(index)).for_each(|&index| depot.take_back(index));
+    }
+}
+
+fn depot() -> Result<&'static Lock<Depot>> {
+    if DEPOT.load(Acquire).is_null() {
+        crate::sync::fork::Heirloom::new(()).with(|()| -> Result {
+            if DEPOT.load(Relaxed).is_null() {
+                DEPOT.store(Box::into_raw(memory::try_box(Lock::default)?), Release);
+            }
+            Ok(())
+        })?;
+    }
+    // SAFETY: it has been set, and is never freed.
+    Ok(unsafe { &*DEPOT.load(Acquire) })
+}
+
+#[derive(Default)]
+struct Block {
+    free: [u64; BLOCK as usize / 64],
+    free_count: u32,
+    is_listed: bool,
+    /// What its cells start from when it is next taken from `cold`.
+    generation: u32,
+}
+
+/// The free cells that no thread has cached. The lists have room for every block, so pushing cannot fail.
+#[derive(Default)]
+struct Depot {
+    blocks: Vec<Block>,
+    /// Blocks that may have free cells in resident pages.
+    stocked: Vec<u32>,
+    /// Free blocks without pages.
+    cold: Vec<u32>,
+    warm_count: usize,
+}
+
+impl Depot {
+    fn first_index(block: u32) -> u32 {
+        FIRST_OWN.load(Relaxed) + block * BLOCK
+    }
+
+    fn cells(block: u32) -> impl Iterator<Item = &'static Cell> {
+        (Self::first_index(block)..Self::first_index(block + 1)).filter_map(cell)
+    }
+
+    fn hand_out(&mut self, out: &mut ArrayVec<u32, { 2 * BATCH }>) -> Result {
+        while out.is_empty() {
+            let Some(&number) = self.stocked.last() else {
+                self.warm_up()?;
+                continue;
+            };
+            let block = &mut self.blocks[number as usize];
+            self.warm_count -= usize::from(block.free_count == BLOCK);
+            for (word, first) in block.free.iter_mut().zip((Self::first_index(number)..).step_by(64)) {
+                while *word != 0 && out.len() < BATCH {
+                    out.push(first + word.trailing_zeros());
+                    *word &= *word - 1;
+                }
+            }
+            block.free_count -= out.len() as u32;
+            if block.free_count == 0 {
+                block.is_listed = false;
+                self.stocked.pop();
+            }
+        }
+        Ok(())
+    }
+
+    fn take_back(&mut self, index: u32) {
+        let number = (index - Self::first_index(0)) / BLOCK;
+        let block = &mut self.blocks[number as usize];
+        block.free[(index % BLOCK / 64) as usize] |= 1 << (index % 64);
+        block.free_count += 1;
+        self.restock(number);
+    }
+
+    fn restock(&mut self, number: u32) {
+        let block = &mut self.blocks[number as usize];
+        if !std::mem::replace(&mut block.is_listed, true) {
+            self.stocked.push(number);
+        }
+        if block.free_count == BLOCK {
+            if self.warm_count < WARM_BLOCKS { self.warm_count += 1 } else { self.cool_down(number) }
+        }
+    }
+
+    fn cool_down(&mut self, number: u32) {
+        let block = &mut self.blocks[number as usize];
+        let uses = Self::cells(number).map(|cell| cell.state.load().generation().wrapping_sub(block.generation));
+        let generation = block.generation.wrapping_add(uses.max().unwrap_or(0));
+        *block = Block { generation, is_listed: true, ..Block::default() };
+        self.cold.push(number);
+        if let Some(first) = Self::cells(number).next() {
+            let first = std::ptr::from_ref(first).cast_mut().cast();
+            // SAFETY: every cell is free, and all that a stale handle asks of one is that it has no handles.
+            unsafe { memory::discard_pages(first, BLOCK as usize * size_of::<Cell>()) };
+        }
+    }
+
+    fn warm_up(&mut self) -> Result {
+        if self.cold.is_empty() {
+            self.add_segment()?;
+        }
+        let number = self.cold.pop().expect("a segment has blocks");
+        let block = &mut self.blocks[number as usize];
+        Self::cells(number).for_each(|cell| cell.state.vacate(block.generation));
+        block.free.fill(u64::MAX);
+        block.free_count = BLOCK;
+        self.restock(number);
+        Ok(())
+    }
+
+    fn add_segment(&mut self) -> Result {
+        let segment = NEXT_SEGMENT.load(Relaxed) as usize;
+        if segment == SEGMENTS {
+            return Err(error!(NoResources, "the limit of {} live futures is reached", 1 << Token::INDEX_BITS));
+        }
+        let (before, added) = (self.blocks.len(), (SEGMENT / BLOCK) as usize);
+        self.blocks.try_reserve(added)?;
+        self.stocked.try_reserve(before + added)?;
+        self.cold.try_reserve(before + added)?;
+        let page = memory::page_size();
+        let allocation = memory::zeroed_for_ever(SEGMENT as usize * size_of::<Cell>() + page)?.as_ptr();
+        ALLOCATIONS[segment].store(allocation, Relaxed);
+        CELLS[segment].store(allocation.map_addr(|address| address.next_multiple_of(page)).cast(), Release);
+        NEXT_SEGMENT.store(segment as u32 + 1, Relaxed);
+        self.blocks.resize_with(before + added, Block::default);
+        self.cold.extend((before as u32..self.blocks.len() as u32).rev());
+        Ok(())
+    }
+}

@@ -1,0 +1,314 @@
+//! The one word that holds a task's state, and every way it can change.
+
+use crate::sync::atomic::AtomicU64;
+use crate::sync::spin::Backoff;
+use crate::sync::{AcqRel, Acquire, Relaxed, Release};
+use crate::sys::sanitizer;
+
+/// The seven states of the JDK. The paths are New-Completing-Normal, New-Completing-Exceptional,
+/// New-Cancelled and New-Interrupting-Interrupted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
+pub enum Stage {
+    New,
+    Completing,
+    Normal,
+    Exceptional,
+    Cancelled,
+    Interrupting,
+    Interrupted,
+}
+
+/// Where the body is. It moves on by itself: a cancelled task may still be running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Loose,
+    Queued,
+    Claimed,
+    /// The body and the drop of its context have returned, or never will be called.
+    Over,
+}
+
+const STAGE: u64 = 0b111;
+const PHASE: u64 = 0b11 << 3;
+const INTERRUPT: u64 = 1 << 5;
+const LOCKED: u64 = 1 << 6;
+const LISTENED: u64 = 1 << 7;
+const LENT: u64 = 1 << 8;
+const READ: u64 = 1 << 9;
+const HANDLE: u64 = 1 << 10;
+const HANDLES: u64 = (1 << 32) - HANDLE;
+
+/// The count has room for 2^22. The rest is for the library's own handles, which are not checked.
+pub const MAX_HANDLES: u64 = 4_000_000;
+
+#[derive(Clone, Copy)]
+pub struct Snapshot(u64);
+
+impl Snapshot {
+    #[inline]
+    pub fn stage(self) -> Stage {
+        use Stage::*;
+        match self.0 & STAGE {
+            0 => New,
+            1 => Completing,
+            2 => Normal,
+            3 => Exceptional,
+            4 => Cancelled,
+            5 => Interrupting,
+            _ => Interrupted,
+        }
+    }
+
+    #[inline]
+    pub fn phase(self) -> Phase {
+        match (self.0 & PHASE) >> 3 {
+            0 => Phase::Loose,
+            1 => Phase::Queued,
+            2 => Phase::Claimed,
+            _ => Phase::Over,
+        }
+    }
+
+    #[inline]
+    pub fn generation(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    #[inline]
+    pub fn handles(self) -> u64 {
+        (self.0 & HANDLES) / HANDLE
+    }
+
+    #[inline]
+    pub fn is_unused(self) -> bool {
+        self.handles() == 0 && self.phase() == Phase::Over
+    }
+
+    #[inline]
+    pub fn is_unclaimed(self) -> bool {
+        matches!(self.phase(), Phase::Loose | Phase::Queued)
+    }
+
+    #[inline]
+    pub fn is_held_in(self, generation: u32) -> bool {
+        self.generation() == generation && self.handles() > 0
+    }
+
+    pub fn is_cancelled(self) -> bool {
+        self.stage() >= Stage::Cancelled
+    }
+
+    pub fn is_interrupted(self) -> bool {
+        self.has(INTERRUPT)
+    }
+
+    pub fn is_lent(self) -> bool {
+        self.has(LENT)
+    }
+
+    #[inline]
+    pub fn is_listened_to(self) -> bool {
+        self.has(LISTENED)
+    }
+
+    pub fn was_read(self) -> bool {
+        self.has(READ)
+    }
+
+    fn has(self, flag: u64) -> bool {
+        self.0 & flag != 0
+    }
+
+    fn with(self, flag: u64, set: bool) -> Snapshot {
+        Snapshot(if set { self.0 | flag } else { self.0 & !flag })
+    }
+
+    fn in_stage(self, stage: Stage) -> Snapshot {
+        Snapshot(self.0 & !STAGE | stage as u64)
+    }
+
+    fn in_phase(self, phase: Phase) -> Snapshot {
+        Snapshot(self.0 & !PHASE | (phase as u64) << 3)
+    }
+
+    fn retained(self) -> Snapshot {
+        Snapshot(self.0 + HANDLE)
+    }
+
+    fn released(self) -> Snapshot {
+        Snapshot(self.0 - HANDLE)
+    }
+}
+
+/// A transition gives the state before it, or the state that forbade it.
+type Transition = Result<Snapshot, Snapshot>;
+
+/// What the caller of [`State::release`] must do next.
+pub enum Released {
+    Nothing,
+    Recycle(Snapshot),
+    /// The handle is kept: it is the last one to a task that nobody could run any more.
+    CancelFirst,
+    Stale,
+}
+
+#[derive(Default)]
+pub struct State(AtomicU64);
+
+impl State {
+    #[inline]
+    pub fn load(&self) -> Snapshot {
+        let snapshot = Snapshot(self.0.load(Acquire));
+        sanitizer::acquire(self);
+        snapshot
+    }
+
+    #[inline]
+    fn update(&self, change: impl Fn(Snapshot) -> Option<Snapshot>) -> Transition {
+        sanitizer::release(self);
+        let result = self.0.fetch_update(AcqRel, Acquire, |word| Some(change(Snapshot(word))?.0));
+        sanitizer::acquire(self);
+        result.map(Snapshot).map_err(Snapshot)
+    }
+
+    #[inline]
+    fn update_always(&self, change: impl Fn(Snapshot) -> Snapshot) -> Snapshot {
+        self.update(|state| Some(change(state))).unwrap_or_else(|state| state)
+    }
+
+    #[inline]
+    fn update_unlocked(&self, change: impl Fn(Snapshot) -> Snapshot) -> Snapshot {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.update(|state| (!state.has(LOCKED)).then(|| change(state))) {
+                Ok(before) => return before,
+                Err(_) => backoff.pause(),
+            }
+        }
+    }
+
+    /// Puts a free cell to use, with one handle. Returns its generation.
+    #[inline]
+    pub fn occupy(&self) -> u32 {
+        let free = Snapshot(self.0.load(Relaxed));
+        sanitizer::release(self);
+        self.0.store(free.retained().0, Release);
+        free.generation()
+    }
+
+    #[inline]
+    pub fn vacate(&self, next_generation: u32) {
+        self.0.store(u64::from(next_generation) << 32, Relaxed);
+    }
+
+    pub fn retain(&self, generation: u32) -> Transition {
+        self.update(|state| {
+            (state.is_held_in(generation) && state.handles() < MAX_HANDLES).then(|| state.retained())
+        })
+    }
+
+    /// For a caller that has a handle or the claim.
+    pub fn retain_unchecked(&self) {
+        self.0.fetch_add(HANDLE, Relaxed);
+    }
+
+    #[inline]
+    pub fn release(&self, generation: u32, may_cancel: bool) -> Released {
+        let strands = |state: Snapshot| may_cancel && state.handles() == 1 && state.phase() == Phase::Loose;
+        match self.update(|state| (state.is_held_in(generation) && !strands(state)).then(|| state.released())) {
+            Ok(before) if before.released().is_unused() => Released::Recycle(before),
+            Ok(_) => Released::Nothing,
+            Err(state) if state.is_held_in(generation) => Released::CancelFirst,
+            Err(_) => Released::Stale,
+        }
+    }
+
+    /// False if the task was cancelled, or claimed, first. A private task is known to no other thread.
+    #[inline]
+    pub fn enqueue(&self, is_private: bool) -> bool {
+        if is_private {
+            self.0.store(Snapshot(self.0.load(Relaxed)).in_phase(Phase::Queued).0, Release);
+            return true;
+        }
+        self.update(|state| (state.phase() == Phase::Loose).then(|| state.in_phase(Phase::Queued))).is_ok()
+    }
+
+    /// Takes the right to the body. An unclaimed task is always NEW, since leaving NEW claims it.
+    #[inline]
+    pub fn claim(&self, generation: u32, from: Phase) -> Transition {
+        self.update(|state| {
+            (state.generation() == generation && state.phase() == from).then(|| state.in_phase(Phase::Claimed))
+        })
+    }
+
+    /// Gives the claim up so that the body can run again. False, and the claim is kept, if the task has ended.
+    pub fn unclaim(&self) -> bool {
+        self.update(|state| (state.stage() == Stage::New).then(|| state.in_phase(Phase::Loose))).is_ok()
+    }
+
+    /// Leaves NEW, which one caller wins. If the state before was unclaimed, the winner has the claim too.
+    #[inline]
+    pub fn leave_new(&self, generation: u32, stage: Stage, only_if: impl Fn(Snapshot) -> bool) -> Transition {
+        self.update(|state| {
+            (state.generation() == generation && state.stage() == Stage::New && only_if(state)).then(|| {
+                state.in_stage(stage).in_phase(Phase::Claimed).with(INTERRUPT, stage == Stage::Interrupting)
+            })
+        })
+    }
+
+    /// Enters a final stage, or ends the body, or both, and returns the state after. If that has listeners,
+    /// the caller now has their lock and a handle, and must call [`State::unlock`].
+    #[inline]
+    pub fn publish(&self, stage: Option<Stage>, body_is_over: bool) -> Snapshot {
+        let change = |mut state: Snapshot| {
+            if let Some(stage) = stage {
+                state = state.in_stage(stage);
+            }
+            if body_is_over {
+                state = state.in_phase(Phase::Over);
+            }
+            if state.is_listened_to() { state.with(LOCKED, true).retained() } else { state }
+        };
+        change(self.update_unlocked(change))
+    }
+
+    pub fn lock(&self) -> Snapshot {
+        self.update_unlocked(|state| state.with(LOCKED, true))
+    }
+
+    /// Gives up the listeners, and a handle in the same step if asked. Returns the state after.
+    pub fn unlock(&self, has_listeners: bool, release: bool) -> Snapshot {
+        let change = |state: Snapshot| {
+            let state = state.with(LOCKED, false).with(LISTENED, has_listeners);
+            if release { state.released() } else { state }
+        };
+        change(self.update_always(change))
+    }
+
+    /// Interrupts a body that runs on after its cancel.
+    pub fn interrupt_again(&self) -> bool {
+        self.update(|state| {
+            (state.is_cancelled() && state.phase() == Phase::Claimed).then(|| state.with(INTERRUPT, true))
+        })
+        .is_ok()
+    }
+
+    pub fn take_interrupt(&self) -> bool {
+        self.update(|state| state.is_interrupted().then(|| state.with(INTERRUPT, false))).is_ok()
+    }
+
+    pub fn mark_read(&self) {
+        let _ = self.update(|state| (!state.was_read()).then(|| state.with(READ, true)));
+    }
+
+    /// Records that one of the caller's handles now stands for the duty to run the task.
+    pub fn lend(&self) {
+        self.update_always(|state| state.with(LENT, true));
+    }
+
+    /// True for the one caller that gets that handle back.
+    pub fn end_loan(&self, generation: u32) -> bool {
+        self.update(|state| (state.is_held_in(generation) && state.is_lent()).then(|| state.with(LENT, false)))
+            .is_ok()
+    }
+}
