@@ -45,11 +45,12 @@ HEADLINE = [
 TPE = ("jdk-tpe",)
 
 FEATURES = [
-    Row("idle: CPU", "idle", {}, NATIVE, None, "ns/s"),
+    Row("idle: CPU", "idle", {}, NATIVE, None, "us/s"),
     Row("sparse: delay, spinning", "sparse", {}, ("onetbb",), 1, "ns", "delay", our_arguments={"spin": 10**6}),
     Row("execute in a batch", "execute", MILLION, target=4, our_workload="batch"),
     Row("bounded queue, caller runs", "execute", {"tasks": 100_000, "capacity": 1000}, TPE, 2),
     Row("hand-off, blocking", "execute", {"tasks": 1000, "capacity": 0, "block": 1}, TPE, 2),
+    Row("hand-off, cached pool", "rounds", {"tasks": 24, "cached": 1}, TPE, 2),
     Row("submit and cancel a million", "cancel", MILLION, TPE, 2),
     Row("invoke-all of 10", "invoke_all", {"tasks": 10}, TPE, 2),
     Row("invoke-all of 100,000", "invoke_all", {"tasks": 100_000}, TPE, 2),

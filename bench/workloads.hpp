@@ -104,9 +104,11 @@ template <class Pool> void requests(Pool &pool) {
 template <class Pool> void idle(Pool &pool) {
     gather(pool, successor, 1000, [](long i, intptr_t result) { return result == i + 1; });
     sleep_until(now() + 20'000'000);
-    int64_t began = cpu_time();
+    // The two clocks are read a moment apart, so the figure is in whole steps of 10 us.
+    auto of_other_threads = [] { return cpu_time() - now(CLOCK_THREAD_CPUTIME_ID); };
+    int64_t began = of_other_threads();
     sleep_until(now() + 200'000'000);
-    report(double(cpu_time() - began) * 5, 0);
+    report(double((of_other_threads() - began) / 10'000 * 50), 0);
 }
 
 template <class Pool> void compress(Pool &pool) {

@@ -22,12 +22,21 @@ static LIBRARY_DIR: LazyLock<PathBuf> = LazyLock::new(|| {
 fn run(command: &mut Command) -> Result<String, Failed> {
     let output = command.output()?;
     let [out, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-    if output.status.success() { Ok(out.into()) } else { Err(format!("{}\n{out}{errors}", output.status).into()) }
+    if output.status.success() {
+        Ok(out.into())
+    } else {
+        Err(format!("{}\n{out}{errors}", output.status).into())
+    }
 }
 
 fn compiler(standard: &str) -> Command {
     let mut build = cc::Build::new();
-    build.target(env!("BUILD_TARGET")).host(env!("BUILD_TARGET")).opt_level(1).debug(true).cargo_metadata(false);
+    build
+        .target(env!("BUILD_TARGET"))
+        .host(env!("BUILD_TARGET"))
+        .opt_level(1)
+        .debug(true)
+        .cargo_metadata(false);
     build.cpp(standard.contains("++")).std(standard).include(format!("{ROOT}/include"));
     build.warnings(true).warnings_into_errors(true).flag("-Wpedantic").flag("-pthread");
     build.get_compiler().to_command()
@@ -55,17 +64,23 @@ fn header_is_current() -> Result<(), Failed> {
 
 fn header_compiles_cleanly_as(standard: &str) -> Result<(), Failed> {
     let language = if standard.contains("++") { "c++" } else { "c" };
-    run(compiler(standard).args(["-fsyntax-only", "-x", language]).arg(format!("{ROOT}/include/futuretask.h"))).map(drop)
+    run(compiler(standard)
+        .args(["-fsyntax-only", "-x", language])
+        .arg(format!("{ROOT}/include/futuretask.h")))
+    .map(drop)
 }
 
 fn only_the_api_is_exported() -> Result<(), Failed> {
     let library = LIBRARY_DIR.join("libfuturetask.so");
     let symbols = run(Command::new("nm").args(["-D", "--defined-only", "-j"]).arg(library))?;
     let is_api = |name: &&str| {
-        (name.starts_with("pool_") || name.starts_with("future_")) && GENERATED_HEADER.contains(&format!("{name}("))
+        (name.starts_with("pool_") || name.starts_with("future_"))
+            && GENERATED_HEADER.contains(&format!("{name}("))
     };
     let (api, strays): (Vec<_>, Vec<_>) = symbols.lines().partition(is_api);
-    (api.contains(&"pool_new") && strays.is_empty()).then_some(()).ok_or(format!("exported: {strays:?}").into())
+    (api.contains(&"pool_new") && strays.is_empty())
+        .then_some(())
+        .ok_or(format!("exported: {strays:?}").into())
 }
 
 fn main() {
@@ -74,9 +89,12 @@ fn main() {
         Trial::test("only_the_api_is_exported", only_the_api_is_exported),
     ];
     for standard in ["c99", "c11", "c++11", "c++20"] {
-        trials.push(Trial::test(format!("header_compiles_as_{standard}"), || header_compiles_cleanly_as(standard)));
+        trials.push(Trial::test(format!("header_compiles_as_{standard}"), || {
+            header_compiles_cleanly_as(standard)
+        }));
     }
-    let mut sources: Vec<_> = fs::read_dir(format!("{ROOT}/c_tests")).unwrap().map(|file| file.unwrap().path()).collect();
+    let mut sources: Vec<_> =
+        fs::read_dir(format!("{ROOT}/c_tests")).unwrap().map(|file| file.unwrap().path()).collect();
     sources.retain(|file| file.extension().is_some_and(|extension| extension == "c" || extension == "cpp"));
     sources.sort();
     for source in sources {

@@ -850,6 +850,12 @@ pool_status pool_config_set_rejection(struct pool_config_t *config, int32_t poli
 pool_status pool_config_set_block_timeout(struct pool_config_t *config, int64_t timeout_ns);
 
 /**
+ * Trades CPU for delay: one idle worker stays awake for at least this long, so that a task starts without a
+ * wake-up. With the default, 0, a worker spins only while that costs less than sleeping.
+ */
+pool_status pool_config_set_spin(struct pool_config_t *config, int64_t duration_ns);
+
+/**
  * Names the workers "name-INDEX". `name` is copied, and is at most 12 bytes of UTF-8. The default, "", gives
  * "pool-N-INDEX".
  */

@@ -21,9 +21,21 @@ pub enum Status {
 impl Status {
     pub fn from_code(code: i32) -> Option<Status> {
         use Status::*;
-        [Timeout, Cancelled, Failed, Interrupted, Full, Shutdown, Invalid, NoResources, Deadlock, Forked, Internal]
-            .into_iter()
-            .find(|status| *status as i32 == code)
+        [
+            Timeout,
+            Cancelled,
+            Failed,
+            Interrupted,
+            Full,
+            Shutdown,
+            Invalid,
+            NoResources,
+            Deadlock,
+            Forked,
+            Internal,
+        ]
+        .into_iter()
+        .find(|status| *status as i32 == code)
     }
 }
 

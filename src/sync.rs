@@ -3,6 +3,7 @@
 pub mod fork;
 mod lock;
 mod parker;
+pub mod ring;
 mod shared;
 pub mod spin;
 pub mod table;
@@ -17,7 +18,7 @@ pub use {
     crate::sys::clock::now,
     crate::sys::process::ThreadKey,
     crate::sys::thread::{JoinHandle, spawn},
-    std::sync::{Condvar, Mutex, MutexGuard, atomic},
+    std::sync::{Condvar, Mutex, atomic},
     std::thread::yield_now,
 };
 
@@ -25,7 +26,7 @@ pub use {
 pub mod model;
 #[cfg(loom)]
 pub use {
-    loom::sync::{Condvar, Mutex, MutexGuard, atomic},
+    loom::sync::{Condvar, Mutex, atomic},
     loom::thread::yield_now,
     model::{JoinHandle, ThreadKey, now, spawn},
 };

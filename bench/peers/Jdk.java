@@ -60,6 +60,7 @@ public class Jdk {
     }
 
     static ExecutorService threadPoolExecutor(int workers) {
+        if (argument("cached", 0) != 0) return Executors.newCachedThreadPool();
         int capacity = argument("capacity", -1);
         BlockingQueue<Runnable> queue = capacity < 0 ? new LinkedBlockingQueue<>()
                 : capacity == 0 ? new SynchronousQueue<>() : new ArrayBlockingQueue<>(capacity);

@@ -12,12 +12,17 @@ struct Pool {
     pool_t *pool;
 
     explicit Pool(int workers) {
+        if (argument("capacity", -1) < 0 && !argument("spin")) {
+            pool = argument("cached") ? pool_new_cached() : pool_new(workers);
+            return;
+        }
         pool_config_t *config = pool_config_new();
         ok(pool_config_set_threads(config, workers, workers));
         if (argument("capacity", -1) >= 0) {
             ok(pool_config_set_queue_capacity(config, argument("capacity")));
             ok(pool_config_set_rejection(config, argument("block") ? POOL_REJECT_BLOCK : POOL_REJECT_CALLER_RUNS));
         }
+        ok(pool_config_set_spin(config, argument("spin")));
         ok(pool_new_with(config, &pool));
         pool_config_free(config);
     }

@@ -3,6 +3,8 @@
 using namespace bench;
 
 struct Pool : StdFutures<Pool> {
+    // A freed pool leaves its threads to the next one.
+    static constexpr bool is_global = true;
     GThreadPool *pool;
     // A GLib pool has one function, and a run of this program submits only one.
     std::atomic<Runnable> function;

@@ -4,27 +4,32 @@ use crate::error::Result;
 use crate::task::{HomeId, Task};
 use std::collections::VecDeque;
 
-/// It keeps no task: entries go stale, and are dropped when they are met or outnumber the rest.
+/// It keeps no task: entries go stale, and are dropped when they are met or the list has doubled.
 #[derive(Default)]
 pub struct Backlog {
     tasks: VecDeque<Task>,
+    reserved: usize,
+    after_last_sweep: usize,
     /// So many at the front are known to be of no use to a worker of this home.
     passed_over: Option<(HomeId, usize)>,
 }
 
 impl Backlog {
-    /// Makes room for as many tasks as are `unfinished`, those about to be added included.
-    pub fn reserve(&mut self, unfinished: usize) -> Result {
-        if self.tasks.len() > 2 * unfinished + 64 {
+    /// Makes room for one [`Backlog::add`].
+    pub fn reserve(&mut self) -> Result {
+        if self.tasks.len() > 2 * self.after_last_sweep + 1024 {
             self.tasks.retain(|task| task.is_queued());
-            self.passed_over = None;
+            (self.after_last_sweep, self.passed_over) = (self.tasks.len(), None);
         }
-        Ok(self.tasks.try_reserve(unfinished)?)
+        self.tasks.try_reserve(self.reserved + 1)?;
+        self.reserved += 1;
+        Ok(())
     }
 
-    /// For a task that has been handed to its executor.
-    pub fn add(&mut self, task: Task) {
-        self.tasks.push_back(task);
+    /// For a task that its executor has accepted, or none if it refused.
+    pub fn add(&mut self, task: Option<Task>) {
+        self.reserved -= 1;
+        self.tasks.extend(task);
     }
 
     /// The oldest task that is queued in `home`.

@@ -6,24 +6,36 @@ use crate::error::{Result, error};
 use crate::sync::{Lock, Shared};
 use crate::sys::descriptor::Beacon;
 use crate::task::{Handle, Listener, Local, Patience, Pointer, Signal, Task, Work};
+use crossbeam_utils::CachePadded;
 use std::collections::VecDeque;
 use std::os::fd::RawFd;
 
 #[derive(Clone)]
 pub struct Completions(Shared<Parts>);
 
+/// Places in `ready` that submitters claim at a time, to stay off the lock that workers use.
+const LOT: usize = 64;
+
 #[derive(Default)]
 struct Parts {
+    entrance: CachePadded<Lock<Entrance>>,
     state: Lock<State>,
     changed: Signal,
 }
 
 #[derive(Default)]
-struct State {
-    /// It has room for the unfinished ones too, so that no completion can be lost.
-    ready: VecDeque<(Handle, Pointer)>,
-    unfinished: usize,
+struct Entrance {
+    places: usize,
     backlog: Backlog,
+    /// Workers that wait, and must hear of each new task in case it is theirs to run.
+    helpers: usize,
+}
+
+#[derive(Default)]
+struct State {
+    ready: VecDeque<(Handle, Pointer)>,
+    /// Places that `ready` keeps free, so that no completion can be lost.
+    promised: usize,
     beacon: Option<Beacon>,
     is_closed: bool,
 }
@@ -52,37 +64,58 @@ impl Completions {
         self.watch(local, tag, || Ok(task.share())).map(|task| task.release(local))
     }
 
-    pub fn submit(&self, local: &Local, executor: &impl Executor, work: Work, tag: Pointer) -> Result<Handle> {
+    pub fn submit(
+        &self,
+        local: &Local,
+        executor: &impl Executor,
+        work: Work,
+        tag: Pointer,
+    ) -> Result<Handle> {
         self.watch(local, tag, || submit(executor, local, work))
     }
 
     /// All that can fail comes before `start`.
     fn watch(&self, local: &Local, tag: Pointer, start: impl FnOnce() -> Result<Handle>) -> Result<Handle> {
         let this = self.clone();
-        let listener = Listener::new(|| move |_: &Local, task| this.deliver(task, tag))?;
-        {
-            let state = &mut *self.0.state.lock();
-            state.ready.try_reserve(state.unfinished + 1)?;
-            state.backlog.reserve(state.unfinished + 1)?;
-            state.unfinished += 1;
+        let listener = Listener::new(local, || move |_: &Local, task| this.deliver(task, tag))?;
+        self.reserve()?;
+        let task = start();
+        let mut entrance = self.0.entrance.lock();
+        entrance.places += usize::from(task.is_err());
+        entrance.backlog.add(task.as_deref().ok().copied());
+        let has_helpers = entrance.helpers > 0;
+        drop(entrance);
+        if has_helpers {
+            self.0.changed.notify_all();
         }
-        let task = start().inspect_err(|_| self.0.state.lock().unfinished -= 1)?;
-        self.0.state.lock().backlog.add(*task);
-        task.listen(local, listener);
-        self.0.changed.notify_all();
-        Ok(task)
+        task.inspect(|task| task.listen(local, listener))
+    }
+
+    fn reserve(&self) -> Result {
+        let mut entrance = self.0.entrance.lock();
+        if entrance.places == 0 {
+            let state = &mut *self.0.state.lock();
+            state.ready.try_reserve(state.promised + LOT)?;
+            state.promised += LOT;
+            entrance.places = LOT;
+        }
+        entrance.backlog.reserve()?;
+        entrance.places -= 1;
+        Ok(())
     }
 
     fn deliver(&self, task: Handle, tag: Pointer) {
         let mut state = self.0.state.lock();
-        state.unfinished -= 1;
+        state.promised -= 1;
         if state.is_closed {
             return drop((state, task));
         }
         state.ready.push_back((task, tag));
-        state.update_beacon();
-        drop(state);
-        self.0.changed.notify_all();
+        if state.ready.len() == 1 {
+            state.update_beacon();
+            drop(state);
+            self.0.changed.notify_all();
+        }
     }
 
     pub fn poll(&self) -> Result<(Handle, Pointer)> {
@@ -92,14 +125,21 @@ impl Completions {
     /// As in the JDK, an interrupt beats a future that is ready.
     pub fn take(&self, local: &Local, timeout: i64) -> Result<(Handle, Pointer)> {
         Patience::FOREVER.check(local)?;
+        if let Ok(completion) = self.poll() {
+            return Ok(completion);
+        }
         let patience = Patience::of(timeout);
+        let home = local.worker().filter(|_| patience.allows_helping(local)).map(|worker| worker.home());
         loop {
-            let helper = local.worker().filter(|_| patience.allows_helping(local));
+            home.inspect(|_| self.0.entrance.lock().helpers += 1);
             let found = self.0.changed.wait_for(local, &patience, || {
-                let mut state = self.0.state.lock();
-                state.pop().map(Ok).or_else(|| state.backlog.next_in(helper?.home()).map(Err))
-            })?;
-            match found {
+                let completion = self.0.state.lock().pop();
+                completion
+                    .map(Ok)
+                    .or_else(|| home.and_then(|home| self.0.entrance.lock().backlog.next_in(home)).map(Err))
+            });
+            home.inspect(|_| self.0.entrance.lock().helpers -= 1);
+            match found? {
                 Ok(completion) => return Ok(completion),
                 Err(queued) => _ = queued.help(local)?,
             }

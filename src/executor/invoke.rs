@@ -44,7 +44,8 @@ pub fn invoke_any(
     let run = || {
         for (index, task) in tasks.iter().enumerate() {
             let referee = race.clone();
-            let listener = Listener::new(|| move |local: &Local, task| referee.finish(local, index, task))?;
+            let listener =
+                Listener::new(local, || move |local: &Local, task| referee.finish(local, index, task))?;
             race.score.lock().running += 1;
             task.listen(local, listener);
         }
@@ -119,7 +120,9 @@ impl Race {
 fn wrap(local: &Local, mut works: impl ExactSizeIterator<Item = Work>) -> Result<Vec<Handle>> {
     let mut tasks = Vec::new();
     let result = tasks.try_reserve_exact(works.len()).map_err(Into::into).and_then(|()| {
-        works.try_for_each(|work| Handle::new(local, work).map(|task| tasks.push(task)).inspect_err(|_| work.discard()))
+        works.try_for_each(|work| {
+            Handle::new(local, work).map(|task| tasks.push(task)).inspect_err(|_| work.discard())
+        })
     });
     works.for_each(|work| work.discard());
     result.map(|()| tasks)

@@ -34,7 +34,7 @@ impl Executor for Delegate {
 }
 
 /// On failure `work` is still the caller's.
-#[inline]
+#[inline(always)]
 pub fn submit(executor: &impl Executor, local: &Local, work: Work) -> Result<Handle> {
     let task = Handle::new(local, work)?;
     match executor.execute(local, Offer::Private(*task)) {
@@ -65,8 +65,12 @@ pub fn submit_all(
 ) -> Result {
     while works.len() > 0 {
         let mut tasks = arrayvec::ArrayVec::<Handle, 128>::new();
-        let made = works.by_ref().take(tasks.capacity()).try_for_each(|work| Handle::new(local, work).map(|task| tasks.push(task)));
-        let (accepted, refusal) = execute_all(executor, local, tasks.iter().map(|task| Offer::Private(**task)));
+        let made = works
+            .by_ref()
+            .take(tasks.capacity())
+            .try_for_each(|work| Handle::new(local, work).map(|task| tasks.push(task)));
+        let (accepted, refusal) =
+            execute_all(executor, local, tasks.iter().map(|task| Offer::Private(**task)));
         for (index, task) in tasks.into_iter().enumerate() {
             if index < accepted || !task.disown(local) {
                 accept(task);

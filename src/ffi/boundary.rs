@@ -11,10 +11,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 #[inline(always)]
 fn guard<T>(body: impl FnOnce(&Local) -> Result<T>) -> std::result::Result<T, pool_status> {
-    Local::with(|local| {
-        let result = catch_unwind(AssertUnwindSafe(|| body(local).map_err(|error| record(local, error))));
-        result.unwrap_or_else(|_| Err(record(local, error!(Internal, "a bug in the library stopped the call"))))
-    })
+    let mut room = None;
+    let local = Local::current(&mut room);
+    let result = catch_unwind(AssertUnwindSafe(|| body(local).map_err(|error| record(local, error))));
+    result.unwrap_or_else(|_| Err(record(local, error!(Internal, "a bug in the library stopped the call"))))
 }
 
 #[cold]
@@ -88,7 +88,11 @@ pub unsafe fn slice<'a, T>(first: *const T, count: usize, name: Template) -> Res
     if count > isize::MAX as usize / size_of::<T>() {
         return Err(error!(Invalid, "count ({}) is more than {s} can hold", count).about(name));
     }
-    if count == 0 { Ok(&[]) } else { required(first.as_ref(), name).map(|_| std::slice::from_raw_parts(first, count)) }
+    if count == 0 {
+        Ok(&[])
+    } else {
+        required(first.as_ref(), name).map(|_| std::slice::from_raw_parts(first, count))
+    }
 }
 
 #[inline]

@@ -10,7 +10,10 @@ use crate::executor::Completions;
 use crate::task::{Handle, Local, Pointer};
 use std::ffi::{c_int, c_void};
 
-fn with(completions: *mut pool_completions_t, action: impl FnOnce(&Local, &Completions) -> Result) -> pool_status {
+fn with(
+    completions: *mut pool_completions_t,
+    action: impl FnOnce(&Local, &Completions) -> Result,
+) -> pool_status {
     status(|local| action(local, pool_completions_t::pin(completions)?.get()?))
 }
 
@@ -37,7 +40,11 @@ pub extern "C" fn pool_completions_new() -> *mut pool_completions_t {
 ///
 /// Returns POOL_OK, POOL_NO_RESOURCES, POOL_FORKED or POOL_INVALID.
 #[unsafe(no_mangle)]
-pub extern "C" fn pool_completions_add(completions: *mut pool_completions_t, future: *mut future_t, tag: *mut c_void) -> pool_status {
+pub extern "C" fn pool_completions_add(
+    completions: *mut pool_completions_t,
+    future: *mut future_t,
+    tag: *mut c_void,
+) -> pool_status {
     with(completions, |local, queue| queue.add(local, handles::task(future)?, Pointer(tag)))
 }
 
@@ -94,7 +101,10 @@ pub unsafe extern "C" fn pool_completions_poll(
 ///
 /// Returns POOL_OK, or POOL_NO_RESOURCES or POOL_INVALID with `*fd` -1.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pool_completions_fd(completions: *mut pool_completions_t, fd: *mut c_int) -> pool_status {
+pub unsafe extern "C" fn pool_completions_fd(
+    completions: *mut pool_completions_t,
+    fd: *mut c_int,
+) -> pool_status {
     let out = Out::new(fd);
     out.set(-1);
     with(completions, |_, queue| queue.descriptor().map(|descriptor| out.set(descriptor)))
@@ -105,5 +115,8 @@ pub unsafe extern "C" fn pool_completions_fd(completions: *mut pool_completions_
 /// Returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_completions_free(completions: *mut pool_completions_t) -> pool_status {
-    status(|_| pool_completions_t::remove(completions).map(|queue| _ = queue.map(|queue| queue.get().map(Completions::close))))
+    status(|_| {
+        pool_completions_t::remove(completions)
+            .map(|queue| _ = queue.map(|queue| queue.get().map(Completions::close)))
+    })
 }

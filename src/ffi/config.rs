@@ -64,7 +64,11 @@ pub extern "C" fn pool_config_free(config: *mut pool_config_t) -> pool_status {
 /// Up to `core` workers, each task starts a new one. Up to `max` are added as the growth order says, and leave
 /// again after the keep-alive. `max` is at least 1 and at least `core`; POOL_UNBOUNDED means the limit, 32768.
 #[unsafe(no_mangle)]
-pub extern "C" fn pool_config_set_threads(config: *mut pool_config_t, core: usize, max: usize) -> pool_status {
+pub extern "C" fn pool_config_set_threads(
+    config: *mut pool_config_t,
+    core: usize,
+    max: usize,
+) -> pool_status {
     edit(config, |config| config.limits.set_threads(core, max))
 }
 
@@ -119,10 +123,20 @@ pub extern "C" fn pool_config_set_block_timeout(config: *mut pool_config_t, time
     edit(config, |config| Ok(replace(&mut config.limits.block_timeout, timeout_ns)))
 }
 
+/// Trades CPU for delay: one idle worker stays awake for at least this long, so that a task starts without a
+/// wake-up. With the default, 0, a worker spins only while that costs less than sleeping.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_config_set_spin(config: *mut pool_config_t, duration_ns: i64) -> pool_status {
+    edit(config, |config| config.limits.set_spin(duration_ns))
+}
+
 /// Names the workers "name-INDEX". `name` is copied, and is at most 12 bytes of UTF-8. The default, "", gives
 /// "pool-N-INDEX".
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pool_config_set_thread_name(config: *mut pool_config_t, name: *const c_char) -> pool_status {
+pub unsafe extern "C" fn pool_config_set_thread_name(
+    config: *mut pool_config_t,
+    name: *const c_char,
+) -> pool_status {
     let name = (!name.is_null()).then(|| CStr::from_ptr(name));
     edit(config, |config| config.setup.set_name(required(name, &"name")?.to_bytes()))
 }
@@ -136,7 +150,11 @@ pub extern "C" fn pool_config_set_stack_size(config: *mut pool_config_t, bytes: 
 /// Confines the workers to `count` CPUs, by number; the list is copied. The default, none, gives them the
 /// affinity of the thread that makes the pool. Linux only.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pool_config_set_affinity(config: *mut pool_config_t, cpus: *const usize, count: usize) -> pool_status {
+pub unsafe extern "C" fn pool_config_set_affinity(
+    config: *mut pool_config_t,
+    cpus: *const usize,
+    count: usize,
+) -> pool_status {
     edit(config, |config| {
         let set = CpuSet::of(slice(cpus, count, &"cpus")?)?;
         Ok(replace(&mut config.setup.affinity, (count > 0).then_some(set)))

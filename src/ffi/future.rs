@@ -52,7 +52,11 @@ pub unsafe extern "C" fn future_get(future: *mut future_t, result: *mut *mut c_v
 
 /// As future_get(), or POOL_TIMEOUT. With a limit, a worker never runs the task itself.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn future_get_timeout(future: *mut future_t, timeout_ns: i64, result: *mut *mut c_void) -> pool_status {
+pub unsafe extern "C" fn future_get_timeout(
+    future: *mut future_t,
+    timeout_ns: i64,
+    result: *mut *mut c_void,
+) -> pool_status {
     status(|local| get(local, future, timeout_ns, false, Out::new(result)))
 }
 
@@ -100,7 +104,9 @@ pub extern "C" fn future_is_cancelled(future: *mut future_t) -> bool {
 /// What the task returned if it failed. Otherwise 0, as for POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn future_error(future: *mut future_t) -> c_int {
-    answer(0, |_| Ok(if let Some(Outcome::Failure { error, .. }) = task(future)?.outcome(false) { error } else { 0 }))
+    answer(0, |_| {
+        Ok(if let Some(Outcome::Failure { error, .. }) = task(future)?.outcome(false) { error } else { 0 })
+    })
 }
 
 /// One of FUTURE_NEW to FUTURE_FORKED, or 0 for POOL_INVALID.
@@ -175,7 +181,8 @@ pub unsafe extern "C" fn future_new_runnable(
     drop_result: pool_drop,
 ) -> *mut future_t {
     handle(|local| {
-        adapt((function, ctx, drop_ctx), (result, drop_result), |work| Handle::new(local, work)).map(handles::future)
+        adapt((function, ctx, drop_ctx), (result, drop_result), |work| Handle::new(local, work))
+            .map(handles::future)
     })
 }
 
@@ -183,7 +190,9 @@ pub unsafe extern "C" fn future_new_runnable(
 #[must_use]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn future_new_promise(drop_result: pool_drop) -> *mut future_t {
-    handle(|local| Handle::new(local, Work::new(Body::Missing, null_mut(), None, drop_result)).map(handles::future))
+    handle(|local| {
+        Handle::new(local, Work::new(Body::Missing, null_mut(), None, drop_result)).map(handles::future)
+    })
 }
 
 /// Runs the task on this thread, unless it has started or is done. A queued task leaves its queue.
@@ -235,7 +244,7 @@ pub unsafe extern "C" fn future_on_done(
     status(|local| {
         let (task, callback) = (task(future)?, required(callback, &"callback")?);
         task.check_not_forked()?;
-        let listener = Listener::new(|| {
+        let listener = Listener::new(local, || {
             let context = Context::new(ctx, drop_ctx);
             move |local: &Local, task: Handle| {
                 callback(context.get(), future_t::handle(task.token()));

@@ -14,10 +14,12 @@ use std::mem::replace;
 pub type pool_worker_hook = Option<unsafe extern "C" fn(ctx: *mut c_void, index: usize)>;
 
 /// Told how a task ended: POOL_OK, POOL_CANCELLED, or POOL_FAILED with what the task returned.
-pub type pool_outcome_hook = Option<unsafe extern "C" fn(ctx: *mut c_void, outcome: pool_status, error: c_int)>;
+pub type pool_outcome_hook =
+    Option<unsafe extern "C" fn(ctx: *mut c_void, outcome: pool_status, error: c_int)>;
 
 /// Told what a failed task returned. Its detail is lent for the call.
-pub type pool_failure_hook = Option<unsafe extern "C" fn(ctx: *mut c_void, error: c_int, detail: *mut c_void)>;
+pub type pool_failure_hook =
+    Option<unsafe extern "C" fn(ctx: *mut c_void, error: c_int, detail: *mut c_void)>;
 
 unsafe fn set<F: Copy + Send + Sync + 'static, A: 'static>(
     config: *mut pool_config_t,
@@ -44,7 +46,12 @@ pub unsafe extern "C" fn pool_config_on_worker_start(
     ctx: *mut c_void,
     drop_ctx: pool_drop,
 ) -> pool_status {
-    set(config, |config| &mut config.setup.on_start, (hook, ctx, drop_ctx), |hook, ctx, index| hook(ctx, index))
+    set(
+        config,
+        |config| &mut config.setup.on_start,
+        (hook, ctx, drop_ctx),
+        |hook, ctx, index| hook(ctx, index),
+    )
 }
 
 /// As pool_config_on_worker_start(), after a worker's last task. If tasks arrive meanwhile, the same thread may
@@ -56,7 +63,12 @@ pub unsafe extern "C" fn pool_config_on_worker_stop(
     ctx: *mut c_void,
     drop_ctx: pool_drop,
 ) -> pool_status {
-    set(config, |config| &mut config.setup.on_stop, (hook, ctx, drop_ctx), |hook, ctx, index| hook(ctx, index))
+    set(
+        config,
+        |config| &mut config.setup.on_stop,
+        (hook, ctx, drop_ctx),
+        |hook, ctx, index| hook(ctx, index),
+    )
 }
 
 /// As pool_config_on_worker_start(), before each task that a worker takes.
@@ -78,11 +90,16 @@ pub unsafe extern "C" fn pool_config_after_task(
     ctx: *mut c_void,
     drop_ctx: pool_drop,
 ) -> pool_status {
-    set(config, |config| &mut config.setup.after, (hook, ctx, drop_ctx), |hook, ctx, (exit, error)| match exit {
-        Exit::Completed => hook(ctx, POOL_OK, 0),
-        Exit::Failed => hook(ctx, POOL_FAILED, error),
-        Exit::Cancelled | Exit::Returned => hook(ctx, POOL_CANCELLED, 0),
-    })
+    set(
+        config,
+        |config| &mut config.setup.after,
+        (hook, ctx, drop_ctx),
+        |hook, ctx, (exit, error)| match exit {
+            Exit::Completed => hook(ctx, POOL_OK, 0),
+            Exit::Failed => hook(ctx, POOL_FAILED, error),
+            Exit::Cancelled | Exit::Returned => hook(ctx, POOL_CANCELLED, 0),
+        },
+    )
 }
 
 /// As pool_config_on_worker_start(), once, just before the pool counts as terminated, on whichever thread took

@@ -30,12 +30,22 @@ fn offer(task: Handle, callback: impl FnOnce(*mut pool_job_t) -> pool_status) ->
         return Ok(());
     }
     let status = Status::from_code(code).filter(|&status| status != Status::Invalid).unwrap_or(Status::Full);
-    Err(Error::new(status, &"the executor or rejection handler refused the task with status {i}", &[code as u64]))
+    Err(Error::new(
+        status,
+        &"the executor or rejection handler refused the task with status {i}",
+        &[code as u64],
+    ))
 }
 
-pub(super) unsafe fn rejection_handler(handler: pool_rejection_handler, ctx: *mut c_void, drop: pool_drop) -> Result<Rejection> {
+pub(super) unsafe fn rejection_handler(
+    handler: pool_rejection_handler,
+    ctx: *mut c_void,
+    drop: pool_drop,
+) -> Result<Rejection> {
     let handler = required(handler, &"handler")?;
-    let call = move |ctx, (task, reason): (Handle, Status)| offer(task, |job| handler(ctx, job, reason as pool_status));
+    let call = move |ctx, (task, reason): (Handle, Status)| {
+        offer(task, |job| handler(ctx, job, reason as pool_status))
+    };
     hook(ctx, drop, call).map(Rejection::Handler)
 }
 
@@ -50,7 +60,11 @@ fn end_loan(job: *mut pool_job_t) -> Result<Handle> {
 /// Returns NULL for POOL_INVALID or POOL_NO_RESOURCES.
 #[must_use]
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pool_wrap_executor(execute: pool_executor, ctx: *mut c_void, drop_ctx: pool_drop) -> *mut pool_t {
+pub unsafe extern "C" fn pool_wrap_executor(
+    execute: pool_executor,
+    ctx: *mut c_void,
+    drop_ctx: pool_drop,
+) -> *mut pool_t {
     handle(|_| {
         let execute = required(execute, &"execute")?;
         let call = move |ctx, task| offer(task, |job| execute(ctx, job));
@@ -63,7 +77,11 @@ pub unsafe extern "C" fn pool_wrap_executor(execute: pool_executor, ctx: *mut c_
 /// Returns POOL_OK, POOL_INVALID, or POOL_NO_RESOURCES: then the rest stay queued, for another call or until
 /// pool_shutdown_now() or pool_free() cancels them.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pool_shutdown_and_drain(pool: *mut pool_t, receive: pool_job_receiver, ctx: *mut c_void) -> pool_status {
+pub unsafe extern "C" fn pool_shutdown_and_drain(
+    pool: *mut pool_t,
+    receive: pool_job_receiver,
+    ctx: *mut c_void,
+) -> pool_status {
     status(|local| {
         let receive = required(receive, &"receive")?;
         with_pool(local, pool, |pool| pool.drain(local, |task| receive(ctx, pool_job_t::handle(task.lend()))))
@@ -81,7 +99,11 @@ pub extern "C" fn pool_job_run(job: *mut pool_job_t) -> pool_status {
 /// Cancels the task and ends the job. Returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_job_cancel(job: *mut pool_job_t) -> pool_status {
-    status(|local| if job.is_null() { Ok(()) } else { end_loan(job).map(|task| _ = task.cancel_if_unstarted(local)) })
+    status(
+        |local| {
+            if job.is_null() { Ok(()) } else { end_loan(job).map(|task| _ = task.cancel_if_unstarted(local)) }
+        },
+    )
 }
 
 /// Hands the task to `pool`, which ends the job. If that is refused, the job is still the caller's.

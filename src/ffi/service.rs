@@ -45,7 +45,7 @@ impl Lineage {
 }
 
 impl Executor for Service {
-    #[inline]
+    #[inline(always)]
     fn execute(&self, local: &Local, offer: Offer) -> Result {
         match self {
             Service::Pool(lineage) => lineage.current(local)?.execute(local, offer),
@@ -66,7 +66,7 @@ impl Executor for Service {
 
 /// The executor, without the pin that would make all submitters write to one cache line. For one call of
 /// `execute`: callers finish before the pool is freed, and `execute` keeps what it needs while user code runs.
-#[inline]
+#[inline(always)]
 pub unsafe fn executor<'a>(pool: *mut pool_t) -> Result<&'a Service> {
     pool_t::find(pool, |token| pool_t::table().peek(token))
 }
@@ -75,6 +75,8 @@ pub unsafe fn executor<'a>(pool: *mut pool_t) -> Result<&'a Service> {
 pub fn with_pool<T>(local: &Local, pool: *mut pool_t, action: impl FnOnce(&Pool) -> Result<T>) -> Result<T> {
     match &*pool_t::pin(pool)? {
         Service::Pool(lineage) => action(lineage.current(local)?),
-        Service::Delegate(_) => Err(error!(Invalid, "pool ({x}) is a wrapped executor, and has no threads", pool.addr())),
+        Service::Delegate(_) => {
+            Err(error!(Invalid, "pool ({x}) is a wrapped executor, and has no threads", pool.addr()))
+        }
     }
 }

@@ -65,7 +65,9 @@ pub extern "C" fn pool_last_message() -> *const c_char {
         let Some(error) = local.last_error.get() else { return describe(POOL_OK).as_ptr() };
         let mut message = local.message.borrow_mut();
         message.clear();
-        if local.require_own_thread().is_ok() && write!(message, "{error}\0").is_ok() {
+        // Far more than any template and its values need.
+        let has_room = local.require_own_thread().is_ok() && message.try_reserve(512).is_ok();
+        if has_room && write!(message, "{error}\0").is_ok() {
             message.as_ptr().cast()
         } else {
             describe(error.status as pool_status).as_ptr()

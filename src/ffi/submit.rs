@@ -12,11 +12,18 @@ use crate::task::{Body, Local, Offer, Progress, Runnable, Work};
 use std::ffi::c_void;
 
 #[inline(always)]
-unsafe fn execute(local: &Local, pool: *mut pool_t, function: pool_runnable, ctx: *mut c_void, drop: pool_drop) -> Result {
+unsafe fn execute(
+    local: &Local,
+    pool: *mut pool_t,
+    function: pool_runnable,
+    ctx: *mut c_void,
+    drop: pool_drop,
+) -> Result {
     let (executor, function) = (executor(pool)?, required(function, &"function")?);
     match drop {
         None => executor.execute(local, Offer::Bare(Runnable::new(function, ctx))),
-        Some(_) => submit(executor, local, Work::new(Body::Runnable(function), ctx, drop, None)).map(|task| task.release(local)),
+        Some(_) => submit(executor, local, Work::new(Body::Runnable(function), ctx, drop, None))
+            .map(|task| task.release(local)),
     }
 }
 
@@ -26,7 +33,11 @@ unsafe fn execute(local: &Local, pool: *mut pool_t, function: pool_runnable, ctx
 /// Returns POOL_OK, or one of the refusals: POOL_FULL, POOL_SHUTDOWN, POOL_NO_RESOURCES, POOL_INVALID, and
 /// after blocking POOL_TIMEOUT or POOL_INTERRUPTED.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pool_execute(pool: *mut pool_t, function: pool_runnable, ctx: *mut c_void) -> pool_status {
+pub unsafe extern "C" fn pool_execute(
+    pool: *mut pool_t,
+    function: pool_runnable,
+    ctx: *mut c_void,
+) -> pool_status {
     status(|local| execute(local, pool, function, ctx, None))
 }
 
@@ -46,7 +57,11 @@ pub unsafe extern "C" fn pool_execute_full(
 /// Returns NULL for the refusals of pool_execute().
 #[must_use]
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pool_submit(pool: *mut pool_t, function: pool_callable, ctx: *mut c_void) -> *mut future_t {
+pub unsafe extern "C" fn pool_submit(
+    pool: *mut pool_t,
+    function: pool_callable,
+    ctx: *mut c_void,
+) -> *mut future_t {
     let task = pool_task_t { function, ctx, drop_ctx: None, drop_result: None };
     handle(|local| submit(executor(pool)?, local, work(&task)?).map(handles::future))
 }
@@ -64,7 +79,9 @@ pub unsafe extern "C" fn pool_submit_full(
     future: *mut *mut future_t,
 ) -> pool_status {
     let (task, out) = (pool_task_t { function, ctx, drop_ctx, drop_result }, Out::new(future));
-    status(|local| submit(executor(pool)?, local, work(&task)?).map(|task| out.set_with(|| handles::future(task))))
+    status(|local| {
+        submit(executor(pool)?, local, work(&task)?).map(|task| out.set_with(|| handles::future(task)))
+    })
 }
 
 /// As pool_submit_full(), for a runnable whose future gives `result`. If the task is accepted but never
@@ -82,7 +99,8 @@ pub unsafe extern "C" fn pool_submit_runnable(
     let out = Out::new(future);
     status(|local| {
         let executor = executor(pool)?;
-        let task = adapt((function, ctx, drop_ctx), (result, drop_result), |work| submit(executor, local, work))?;
+        let task =
+            adapt((function, ctx, drop_ctx), (result, drop_result), |work| submit(executor, local, work))?;
         out.set_with(|| handles::future(task));
         Ok(())
     })
@@ -115,7 +133,8 @@ pub unsafe extern "C" fn pool_execute_batch(
     let out = Out::new(accepted);
     status(|local| {
         let (executor, function) = (pool_t::pin(pool)?, required(function, &"function")?);
-        let offers = slice(contexts, count, &"contexts")?.iter().map(|&ctx| Offer::Bare(Runnable::new(function, ctx)));
+        let offers =
+            slice(contexts, count, &"contexts")?.iter().map(|&ctx| Offer::Bare(Runnable::new(function, ctx)));
         let (accepted, refusal) = execute_all(&*executor, local, offers);
         out.set(accepted);
         refusal.map_or(Ok(()), Err)
@@ -165,7 +184,10 @@ pub unsafe extern "C" fn pool_invoke_all(
     status(|local| {
         let futures = Out::array(futures, count)?;
         let tasks = invoke_all(&*pool_t::pin(pool)?, local, works(tasks, count)?, timeout_ns)?;
-        tasks.into_iter().enumerate().for_each(|(index, task)| futures(index).set_with(|| handles::future(task)));
+        tasks
+            .into_iter()
+            .enumerate()
+            .for_each(|(index, task)| futures(index).set_with(|| handles::future(task)));
         Ok(())
     })
 }
@@ -191,6 +213,10 @@ pub unsafe extern "C" fn pool_invoke_any(
         let has_won = task.progress() == Progress::Succeeded;
         index.set(chosen);
         future.set_with(|| handles::future(task));
-        if has_won { Ok(()) } else { Err(error!(Failed, "no task succeeded; tasks[{}] was the last to end", chosen)) }
+        if has_won {
+            Ok(())
+        } else {
+            Err(error!(Failed, "no task succeeded; tasks[{}] was the last to end", chosen))
+        }
     })
 }

@@ -78,7 +78,10 @@ pub extern "C" fn pool_thread_free(thread: *mut pool_thread_t) -> pool_status {
 ///
 /// Returns POOL_OK, POOL_NO_RESOURCES or POOL_INVALID (also if this pair is registered on this thread).
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pool_add_interrupt_callback(callback: pool_runnable, ctx: *mut c_void) -> pool_status {
+pub unsafe extern "C" fn pool_add_interrupt_callback(
+    callback: pool_runnable,
+    ctx: *mut c_void,
+) -> pool_status {
     status(|local| local.add_interrupt_callback(Runnable::new(required(callback, &"callback")?, ctx)))
 }
 
@@ -87,7 +90,10 @@ pub unsafe extern "C" fn pool_add_interrupt_callback(callback: pool_runnable, ct
 ///
 /// Returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pool_remove_interrupt_callback(callback: pool_runnable, ctx: *mut c_void) -> pool_status {
+pub unsafe extern "C" fn pool_remove_interrupt_callback(
+    callback: pool_runnable,
+    ctx: *mut c_void,
+) -> pool_status {
     status(|local| local.remove_interrupt_callback(Runnable::new(required(callback, &"callback")?, ctx)))
 }
 

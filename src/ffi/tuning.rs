@@ -12,7 +12,9 @@ use crate::pool::{Limits, pool_stats_t};
 use std::ffi::c_void;
 
 fn change<T>(pool: *mut pool_t, change: impl FnOnce(&mut Limits) -> Result<T>) -> pool_status {
-    status(|local| with_pool(local, pool, |pool| pool.change_limits(local, |limits| change(limits).map(drop))))
+    status(|local| {
+        with_pool(local, pool, |pool| pool.change_limits(local, |limits| change(limits).map(drop)))
+    })
 }
 
 /// As pool_config_set_threads(), in one step, on a live pool. Workers start at once for queued tasks. Those above
@@ -63,7 +65,9 @@ pub unsafe extern "C" fn pool_set_rejection_handler(
     drop_ctx: pool_drop,
 ) -> pool_status {
     status(|local| {
-        with_pool(local, pool, |pool| rejection_handler(handler, ctx, drop_ctx).map(|new| pool.set_rejection(new)))
+        with_pool(local, pool, |pool| {
+            rejection_handler(handler, ctx, drop_ctx).map(|new| pool.set_rejection(new))
+        })
     })
 }
 
@@ -89,7 +93,11 @@ pub extern "C" fn pool_remove(pool: *mut pool_t, future: *mut future_t) -> bool 
 ///
 /// Returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pool_get_stats(pool: *mut pool_t, size: usize, stats: *mut pool_stats_t) -> pool_status {
+pub unsafe extern "C" fn pool_get_stats(
+    pool: *mut pool_t,
+    size: usize,
+    stats: *mut pool_stats_t,
+) -> pool_status {
     status(|local| {
         let out = required(std::ptr::NonNull::new(stats), &"stats")?.as_ptr().cast::<u8>();
         out.write_bytes(0, size);

@@ -12,15 +12,18 @@ const BATCH: usize = 256;
 
 impl Executor for Pool {
     /// The rejection policy may run user code on this thread.
-    #[inline]
+    #[inline(always)]
     fn execute(&self, local: &Local, offer: Offer) -> Result {
         offer.move_in(self.id)?;
         if self.own_worker(local).is_some_and(|worker| worker.stage(offer)) {
             return Ok(());
         }
         let mut intake = self.intake.lock();
-        let result = self.admit(&mut intake, offer);
-        self.conclude(local, intake, offer, result)
+        if !(intake.only_queues() && intake.inbox.try_push(offer)) {
+            return self.execute_in_steps(local, intake, offer);
+        }
+        Pool::unlock_and_summon(intake);
+        Ok(())
     }
 
     fn execute_some(&self, local: &Local, offers: &mut dyn Iterator<Item = Offer>) -> Option<Result> {
@@ -41,24 +44,35 @@ impl Executor for Pool {
 }
 
 impl Pool {
-    /// Unlocks, wakes a worker for what was admitted, and deals with `last` if it was not.
-    #[inline(always)]
+    #[inline(never)]
+    fn execute_in_steps(&self, local: &Local, mut intake: Guard<'_, Intake>, offer: Offer) -> Result {
+        let result = self.admit(&mut intake, offer);
+        self.conclude(local, intake, offer, result)
+    }
+
+    /// Wakes a worker for what was admitted, and deals with `last` if it was not.
+    #[inline]
     fn conclude(&self, local: &Local, mut intake: Guard<'_, Intake>, last: Offer, result: Result) -> Result {
-        let worker = if intake.inbox.is_empty() { None } else { intake.crew.summon() };
         if let Err(refusal) = result {
-            worker.inspect(|worker| worker.unpark());
+            intake.crew.summon().inspect(|worker| worker.unpark());
             return self.reject(local, intake, last, refusal);
         }
+        Pool::unlock_and_summon(intake);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn unlock_and_summon(mut intake: Guard<'_, Intake>) {
+        let worker = intake.crew.summon();
         drop(intake);
         if let Some(worker) = worker {
             worker.unpark();
         }
-        Ok(())
     }
 
     /// The JDK's three steps. One lock covers them all, so a shutdown cannot come between two. The caller
     /// summons a worker afterwards.
-    #[inline]
+    #[inline(always)]
     pub(super) fn admit(&self, intake: &mut Intake, offer: Offer) -> Result {
         if intake.run_state != RunState::Running {
             return Err(error!(Shutdown, "the pool has been shut down"));
@@ -76,8 +90,11 @@ impl Pool {
         }
         // 2. The queue.
         if self.has_room(intake) {
-            intake.reserve(1)?;
-            intake.push(offer);
+            intake.inbox.reserve(1)?;
+            intake.inbox.push(offer);
+            if intake.inbox.has_hidden_entries() {
+                self.lookout.call(true);
+            }
             return Ok(());
         }
         // 3. A new worker, up to the maximum.
@@ -94,14 +111,18 @@ impl Pool {
     }
 
     fn wants_worker(&self, intake: &mut Intake) -> bool {
-        intake.crew.size() < intake.limits.core || !self.has_fewer_queued_than(intake, intake.crew.free())
+        intake.crew.size() < intake.limits.core
+            || !self.has_fewer_queued_than(&mut intake.inbox, intake.crew.free())
     }
 
     /// A task that a free worker is about to take uses no capacity. That is all there is to hand-off.
     #[inline]
     fn has_room(&self, intake: &mut Intake) -> bool {
         intake.limits.is_unbounded()
-            || self.has_fewer_queued_than(intake, intake.limits.capacity.saturating_add(intake.crew.free()))
+            || self.has_fewer_queued_than(
+                &mut intake.inbox,
+                intake.limits.capacity.saturating_add(intake.crew.free()),
+            )
     }
 
     pub(super) fn could_admit(&self, intake: &mut Intake) -> bool {
@@ -110,11 +131,11 @@ impl Pool {
 }
 
 impl Intake {
-    /// Whether admission would only queue a task, and wake nobody.
+    /// Whether admission has nothing to decide.
+    #[inline(always)]
     pub fn only_queues(&self) -> bool {
         self.run_state == RunState::Running
             && self.limits.is_unbounded()
-            && self.crew.free() == 0
             && self.crew.size() >= self.limits.eager_size()
     }
 }

@@ -26,6 +26,8 @@ pub struct Limits {
     pub capacity: usize,
     pub growth: Growth,
     pub block_timeout: i64,
+    /// How long an idle worker spins, at the least.
+    pub(super) spin: u64,
 }
 
 impl Limits {
@@ -42,8 +44,15 @@ impl Limits {
     }
 
     pub fn set_keep_alive(&mut self, duration: i64) -> Result {
-        let duration = u64::try_from(duration).or(Err(error!(Invalid, "keep-alive ({i} ns) is negative", duration)))?;
+        let duration =
+            u64::try_from(duration).or(Err(error!(Invalid, "keep-alive ({i} ns) is negative", duration)))?;
         self.set_timeouts(duration, self.core_times_out)
+    }
+
+    pub fn set_spin(&mut self, duration: i64) -> Result {
+        self.spin =
+            u64::try_from(duration).or(Err(error!(Invalid, "spin ({i} ns) is negative", duration)))?;
+        Ok(())
     }
 
     pub fn set_core_timeout(&mut self, times_out: bool) -> Result {
@@ -116,7 +125,8 @@ impl Setup {
 
     pub fn set_name(&mut self, name: &[u8]) -> Result {
         let text = std::str::from_utf8(name).or(Err(error!(Invalid, "name is not UTF-8")))?;
-        let too_long = error!(Invalid, "name has {} bytes, above the limit of {}", name.len(), Self::MAX_NAME);
+        let too_long =
+            error!(Invalid, "name has {} bytes, above the limit of {}", name.len(), Self::MAX_NAME);
         self.name = ArrayString::from(text).or(Err(too_long))?;
         Ok(())
     }
@@ -163,6 +173,7 @@ impl Config {
             capacity: UNBOUNDED,
             growth: Growth::Automatic,
             block_timeout: i64::MAX,
+            spin: 0,
         };
         limits.set_threads(threads, threads)?;
         Ok(Config { limits, rejection: Rejection::Refuse, setup: Setup::default() })

@@ -8,13 +8,13 @@ use crate::task::{Ready, Thread};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 /// How an idle worker waits.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd)]
 pub enum Rest {
-    /// Waking it costs no system call.
-    Spinning,
+    Asleep,
     /// It is about to look at the queue again by itself, so nobody need wake it or anyone else.
     Dozing,
-    Asleep,
+    /// Waking it costs no system call.
+    Spinning,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,7 +52,7 @@ pub struct Crew {
     summoned: u32,
     starting: u32,
     retiring: u32,
-    /// The next to be woken is last: the one that spins, or else the one that fell idle last.
+    /// The next to be woken is last: the most alert, and of those the one that fell idle last.
     idle: Vec<(u32, Rest, &'static Thread)>,
     seats: Vec<Seat>,
     largest: usize,
@@ -78,6 +78,10 @@ impl Crew {
     #[inline]
     pub fn free(&self) -> usize {
         self.idle.len() + (self.summoned + self.starting + self.retiring) as usize
+    }
+
+    pub fn busy(&self) -> usize {
+        self.size() - self.free()
     }
 
     /// Whether no worker is in a task or a hook.
@@ -127,7 +131,10 @@ impl Crew {
     pub fn vacate(&mut self, index: usize) -> Option<JoinHandle> {
         self.set(index, Activity::Busy);
         self.size -= 1;
-        std::mem::replace(&mut self.last_to_leave, self.seats[index].occupant.take().map(|occupant| occupant.1))
+        std::mem::replace(
+            &mut self.last_to_leave,
+            self.seats[index].occupant.take().map(|occupant| occupant.1),
+        )
     }
 
     #[inline]
@@ -146,9 +153,9 @@ impl Crew {
         match activity {
             Activity::Busy => {}
             Activity::Idle(rest) => {
-                let below_spinner = self.idle.last().is_some_and(|top| top.1 == Rest::Spinning);
+                let more_alert = self.idle.iter().rev().take_while(|other| other.1 > rest).count();
                 let thread = seat.occupant.as_ref().expect("a worker has a seat").0;
-                self.idle.insert(self.idle.len() - usize::from(below_spinner), (index as u32, rest, thread));
+                self.idle.insert(self.idle.len() - more_alert, (index as u32, rest, thread));
             }
             Activity::Summoned => self.summoned += 1,
             Activity::Starting => self.starting += 1,
@@ -159,7 +166,7 @@ impl Crew {
     /// Sees to it that some free worker looks at the queue. The caller unparks the result after unlocking.
     ///
     /// The worker's seat still says idle: that it is off the list is how it learns that it was summoned.
-    #[inline]
+    #[inline(always)]
     pub fn summon(&mut self) -> Option<&'static Thread> {
         let &(_, rest, thread) = self.idle.last()?;
         if rest == Rest::Dozing || rest == Rest::Asleep && self.summoned > 0 {

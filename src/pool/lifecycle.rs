@@ -2,8 +2,8 @@
 
 use super::Pool;
 use super::state::{Locked, RunState};
-use crate::sync::Relaxed;
 use crate::error::{Result, error};
+use crate::sync::Relaxed;
 use crate::sync::table::Token;
 use crate::task::{Exit, Handle, Local, Patience, Ready, Role};
 
@@ -80,7 +80,8 @@ impl Pool {
         locked.settle(local);
         // Interrupt callbacks are user code, so each thread is poked outside the lock.
         let threads = (0..).map_while(|index| self.intake.lock().crew.thread_at(index));
-        local.enter(self.scope(Role::Chore), None, || threads.flatten().for_each(|thread| local.poke(thread)));
+        local
+            .enter(self.scope(Role::Chore), None, || threads.flatten().for_each(|thread| local.poke(thread)));
         let result = empty_queue();
         self.release_hold(local);
         result
@@ -114,13 +115,17 @@ impl Pool {
     }
 
     pub fn await_termination(&self, local: &Local, timeout: i64) -> Result {
-        let is_needed = self.own_worker(local).is_some() || local.roles_in(self.id).any(|role| role == Role::Chore);
+        let is_needed =
+            self.own_worker(local).is_some() || local.roles_in(self.id).any(|role| role == Role::Chore);
         if is_needed && self.run_state() != RunState::Terminated {
             return Err(error!(Deadlock, "a pool's own task or callback is waiting for it to terminate"));
         }
         let patience = Patience::of(timeout);
         // As in the JDK, a poll leaves the interrupt flag alone.
-        self.wait_until_terminated(local, &if timeout > 0 { patience } else { patience.ignoring_interrupts() })
+        self.wait_until_terminated(
+            local,
+            &if timeout > 0 { patience } else { patience.ignoring_interrupts() },
+        )
     }
 
     fn wait_until_terminated(&self, local: &Local, patience: &Patience) -> Result {

@@ -4,6 +4,7 @@ mod admission;
 mod config;
 mod crew;
 mod lifecycle;
+mod pace;
 mod queue;
 mod rejection;
 mod rest;
@@ -27,7 +28,7 @@ use crate::sys::thread::Environment;
 use crate::task::{HomeId, Local, Role, Scope, Signal, StopSignal};
 use config::Setup;
 use crossbeam_utils::CachePadded;
-use queue::OutletSide;
+use queue::{Front, Lookout};
 use state::Intake;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
@@ -45,7 +46,8 @@ pub struct Parts {
     /// Whether admission asks how many workers are free, so that each must say so before its result shows.
     counts_free_workers: AtomicBool,
     intake: CachePadded<Lock<Intake>>,
-    outlet: CachePadded<OutletSide>,
+    front: CachePadded<Front>,
+    lookout: Lookout,
     /// The pool became idle, or terminated.
     quiet: CachePadded<Signal>,
     /// A blocked submitter may try again.
@@ -89,6 +91,7 @@ impl Pool {
     fn in_environment(local: &Local, config: Config, environment: Environment) -> Result<Pool> {
         static MADE: AtomicU32 = AtomicU32::new(0);
         let Config { limits, rejection, setup } = config;
+        let (inbox, front, lookout) = queue::new()?;
         let mut made = None;
         HomeId::register(|id| {
             let parts = Shared::new(|| Parts {
@@ -98,8 +101,9 @@ impl Pool {
                 setup,
                 environment,
                 counts_free_workers: limits.counts_free_workers().into(),
-                intake: Lock::new(Intake::new(limits, rejection.clone())).into(),
-                outlet: Default::default(),
+                intake: Lock::new(Intake::new(inbox, limits, rejection.clone())).into(),
+                front: front.into(),
+                lookout,
                 quiet: Default::default(),
                 room: Signal::default(),
                 settings: Heirloom::new((limits, rejection)),

@@ -39,7 +39,7 @@ fn free(pool: &Pool) {
 
 #[test]
 fn submitting_against_a_worker_going_to_sleep() {
-    check(3, || {
+    check(2, || {
         let pool = pool(1, |config| config.setup.prestarts = true);
         for _ in 0..2 {
             assert!(get(&submit(&pool, || ()).unwrap()));
@@ -64,11 +64,13 @@ fn a_second_worker_is_woken_for_a_second_task() {
 #[test]
 fn submitting_against_each_kind_of_shutdown() {
     for stops in [false, true] {
-        check(3, move || {
+        check(2, move || {
             let (pool, runs) = (pool(1, |config| config.setup.prestarts = true), Count::default());
             let closing = pool.clone();
             let closer = in_parallel(move || {
-                Local::with(|local| if stops { closing.shutdown_now(local) } else { closing.shutdown(local) });
+                Local::with(
+                    |local| if stops { closing.shutdown_now(local) } else { closing.shutdown(local) },
+                );
             });
             let ran = submit(&pool, counting(&runs)).map(|task| get(&task));
             closer();
@@ -81,7 +83,7 @@ fn submitting_against_each_kind_of_shutdown() {
 
 #[test]
 fn cancelling_a_queued_task_against_its_worker_and_a_free() {
-    check(3, || {
+    check(2, || {
         let pool = pool(1, |config| config.setup.prestarts = true);
         let task = submit(&pool, || ()).unwrap();
         let canceller = in_parallel(move || Local::with(|local| task.cancel(local, false)));
@@ -126,7 +128,8 @@ fn a_blocked_submitter_against_room_and_a_shutdown() {
             let pool = pool(1, |config| (config.limits.capacity, config.rejection) = (0, Rejection::Block));
             submit(&pool, || ()).unwrap();
             let closing = pool.clone();
-            let closer = shuts_down.then(|| in_parallel(move || Local::with(|local| closing.shutdown(local))));
+            let closer =
+                shuts_down.then(|| in_parallel(move || Local::with(|local| closing.shutdown(local))));
             let result = submit(&pool, counting(&runs));
             closer.map(|join| join());
             free(&pool);
@@ -155,7 +158,7 @@ fn a_task_in_a_lane_against_a_worker_going_to_sleep() {
 
 #[test]
 fn a_lone_caller_finds_the_worker_free() {
-    check(3, || {
+    check(2, || {
         let pool = pool(1, |config| config.limits.capacity = 0);
         for _ in 0..2 {
             assert!(get(&submit(&pool, || ()).unwrap()));

@@ -1,17 +1,19 @@
-//! The queue. From oldest to newest, its entries are in the outlet, the inbox and the lanes.
+//! The queue. From oldest to newest, its entries are in the ring, the overflow and the lanes.
 //!
-//! Submitters push to the inbox under one lock, and workers pop from the outlet under another, swapping the
-//! two when it is empty. An entry whose task was claimed by somebody else is dead, and stays until it is
-//! popped or swept.
+//! Submitters push under one lock and workers pop from the ring under another, so that all they share is the
+//! entry. An entry whose task was claimed by somebody else is dead, and stays until it is popped or swept.
 
 use super::Pool;
 use super::state::{Intake, Locked};
 use crate::error::Result;
-use crate::sync::atomic::AtomicIsize;
+use crate::sync::atomic::AtomicU64;
+use crate::sync::ring::{self, Reader, Watcher, Writer};
 use crate::sync::{Lock, Relaxed};
 use crate::task::{Job, Offer, Ready, Task};
 use arrayvec::ArrayVec;
+use crossbeam_utils::CachePadded;
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
 
 const LANE_CAPACITY: usize = 64;
 /// Fewer dead entries than this are not worth a sweep.
@@ -19,51 +21,100 @@ const MIN_SWEEP: usize = 256;
 /// Entries of spare capacity that a pool keeps when its workers sleep (256 KiB), and while they work (16 MiB).
 const SPARE_WHEN_ASLEEP: usize = 1 << 14;
 const SPARE_WHEN_BUSY: usize = 1 << 20;
+/// How far ahead a worker fetches the cells of tasks.
+const PREFETCH: u64 = 8;
 
-#[derive(Default)]
+/// The submitters' end.
 #[repr(C)]
 pub struct Inbox {
-    jobs: VecDeque<Job>,
-    pub submitted: u64,
-    /// `jobs` has room for all that they can hold.
+    ring: Writer<Job>,
+    /// Tasks that have been in the ring or the overflow.
+    pub entered: u64,
+    /// A recent [`Front::left`], which is costly to read since workers keep writing it.
+    left_at_least: u64,
     open_lanes: usize,
-    /// No less than [`OutletSide::surplus`], which is costly to read since workers keep writing it.
-    surplus_bound: isize,
+    /// It has room for all that the open lanes can hold.
+    overflow: VecDeque<Job>,
 }
 
-impl Inbox {
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.jobs.is_empty()
-    }
-}
-
-#[derive(Default)]
+/// The workers' end.
 pub struct Outlet {
-    jobs: VecDeque<Job>,
+    ring: Reader<Job>,
     /// Taking a task has consequences just now that only [`Locked::settle`] can draw.
     pub needs_both_locks: bool,
 }
 
-#[derive(Default)]
-pub struct OutletSide {
-    pub lock: Lock<Outlet>,
-    /// Queued tasks, less the entries in the inbox. Written under the lock, and raised only under both.
-    surplus: AtomicIsize,
+impl Outlet {
+    #[inline]
+    pub fn position(&self) -> u64 {
+        self.ring.position()
+    }
 }
 
-impl OutletSide {
+#[repr(C)]
+pub struct Front {
+    /// Tasks that have left the queue at its front, and in any other way. Both are written under the lock.
+    popped: AtomicU64,
+    buried: AtomicU64,
+    pub outlet: Lock<Outlet>,
+}
+
+/// What a worker watches while it lingers. Both are only hints.
+pub struct Lookout {
+    pub ring: Watcher<Job>,
+    /// There is something to do that the ring does not show.
+    is_called: CachePadded<AtomicBool>,
+}
+
+impl Lookout {
     #[inline]
-    fn add(&self, tasks: isize) {
-        self.surplus.store(self.surplus.load(Relaxed) + tasks, Relaxed);
+    pub fn is_called(&self) -> bool {
+        self.is_called.load(Relaxed)
     }
 
-    /// The oldest task in `outlet`, which is this side's.
     #[inline]
-    pub fn pop(&self, outlet: &mut Outlet) -> Option<Ready> {
+    pub fn call(&self, is_called: bool) {
+        if self.is_called() != is_called {
+            self.is_called.store(is_called, Relaxed);
+        }
+    }
+}
+
+pub fn new() -> Result<(Inbox, Front, Lookout)> {
+    let (writer, reader, watcher) = ring::new()?;
+    Ok((
+        Inbox { ring: writer, entered: 0, left_at_least: 0, open_lanes: 0, overflow: VecDeque::new() },
+        Front {
+            popped: 0.into(),
+            buried: 0.into(),
+            outlet: Lock::new(Outlet { ring: reader, needs_both_locks: false }),
+        },
+        Lookout { ring: watcher, is_called: Default::default() },
+    ))
+}
+
+impl Front {
+    #[inline]
+    pub fn popped(&self) -> u64 {
+        self.popped.load(Relaxed)
+    }
+
+    #[inline]
+    fn left(&self) -> u64 {
+        self.popped() + self.buried.load(Relaxed)
+    }
+
+    /// The oldest task in the ring. A worker that is alone there also fetches a cell that it will want soon.
+    #[inline(always)]
+    pub fn pop(&self, outlet: &mut Outlet, is_alone: bool) -> Option<Ready> {
         loop {
-            if let Some(ready) = outlet.jobs.pop_front()?.claim() {
-                self.add(-1);
+            let job = outlet.ring.pop()?;
+            if let Job::Task(_) = job {
+                job.prefetch();
+                is_alone.then(|| outlet.ring.peek(PREFETCH).inspect(Job::prefetch));
+            }
+            if let Some(ready) = job.claim() {
+                self.popped.store(self.popped() + 1, Relaxed);
                 return Some(ready);
             }
         }
@@ -76,7 +127,8 @@ impl OutletSide {
 pub struct Lane {
     is_open: bool,
     jobs: ArrayVec<Job, LANE_CAPACITY>,
-    pub submitted: u64,
+    /// Tasks that the worker took back and ran.
+    pub taken_back: u64,
 }
 
 impl Lane {
@@ -85,44 +137,88 @@ impl Lane {
         self.is_open && !self.jobs.is_full()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, offer: Offer) {
         if let Some(job) = offer.enqueue() {
             self.jobs.push(job);
-            self.submitted += 1;
         }
     }
 
     /// False if its entry is elsewhere.
     #[inline]
     pub fn remove(&mut self, task: Task) -> bool {
-        if self.jobs.last().is_some_and(|job| job.is(task)) {
-            return self.jobs.pop().is_some();
+        let Some(place) = self.jobs.iter().rposition(|job| job.is(task)) else { return false };
+        for later in place + 1..self.jobs.len() {
+            self.jobs.swap(later - 1, later);
         }
-        self.jobs.iter().position(|job| job.is(task)).map(|place| self.jobs.remove(place)).is_some()
+        self.jobs.pop();
+        self.taken_back += 1;
+        true
+    }
+}
+
+impl Inbox {
+    #[inline(always)]
+    pub fn reserve(&mut self, entries: usize) -> Result {
+        let has_room = self.overflow.capacity() - self.overflow.len() >= entries;
+        if has_room { Ok(()) } else { Ok(self.overflow.try_reserve(entries)?) }
+    }
+
+    /// Needs reserved room.
+    #[inline(always)]
+    fn append(&mut self, job: Job) {
+        self.entered += 1;
+        if !self.overflow.is_empty() || !self.ring.push(job) {
+            self.overflow.push_back(job);
+        }
+    }
+
+    /// Needs closed lanes and reserved room.
+    #[inline(always)]
+    pub fn push(&mut self, offer: Offer) {
+        if let Some(job) = offer.enqueue() {
+            self.append(job);
+        }
+    }
+
+    /// As [`Inbox::push`], unless that needs more than a store. A worker knows of an overflow that is in use.
+    #[inline(always)]
+    pub fn try_push(&mut self, offer: Offer) -> bool {
+        let is_easy = self.open_lanes == 0
+            && if self.overflow.is_empty() {
+                self.ring.has_room()
+            } else {
+                self.overflow.len() < self.overflow.capacity()
+            };
+        if is_easy {
+            self.push(offer);
+        }
+        is_easy
+    }
+
+    /// Whether there may be entries that the ring does not show.
+    #[inline]
+    pub fn has_hidden_entries(&self) -> bool {
+        !self.overflow.is_empty() || self.open_lanes > 0
+    }
+
+    fn release_spare_memory(&mut self, most: usize) {
+        if self.overflow.capacity() > most && !self.has_hidden_entries() {
+            let mut smaller = VecDeque::new();
+            // Whoever has reserved room counts on it.
+            if smaller.try_reserve(1).is_ok() {
+                self.overflow = smaller;
+            }
+        }
     }
 }
 
 impl Intake {
-    #[inline]
-    pub fn reserve(&mut self, entries: usize) -> Result {
-        Ok(self.inbox.jobs.try_reserve(entries)?)
-    }
-
-    /// Needs closed lanes and reserved room.
-    #[inline]
-    pub fn push(&mut self, offer: Offer) {
-        if let Some(job) = offer.enqueue() {
-            self.inbox.jobs.push_back(job);
-            self.inbox.submitted += 1;
-        }
-    }
-
     pub fn open_lane(&mut self, index: usize) -> Result {
         if self.crew.desk(index).lane.lock().is_open {
             self.close_lanes();
         }
-        self.reserve((self.inbox.open_lanes + 1) * LANE_CAPACITY)?;
+        self.inbox.reserve((self.inbox.open_lanes + 1) * LANE_CAPACITY)?;
         self.inbox.open_lanes += 1;
         self.crew.desk(index).lane.lock().is_open = true;
         Ok(())
@@ -141,7 +237,7 @@ impl Intake {
         for desk in self.crew.desks() {
             let mut lane = desk.lane.lock();
             lane.is_open = false;
-            self.inbox.jobs.extend(lane.jobs.drain(..));
+            lane.jobs.drain(..).for_each(|job| self.inbox.append(job));
         }
     }
 }
@@ -149,13 +245,11 @@ impl Intake {
 impl Pool {
     /// Whether fewer than `limit` tasks are queued. Needs only the intake's lock, and closed lanes.
     #[inline]
-    pub(super) fn has_fewer_queued_than(&self, intake: &mut Intake, limit: usize) -> bool {
-        let inbox = &mut intake.inbox;
-        let is_below = |surplus| inbox.jobs.len().saturating_add_signed(surplus) < limit;
-        is_below(inbox.surplus_bound) || {
-            let surplus = self.outlet.surplus.load(Relaxed);
-            inbox.surplus_bound = surplus;
-            is_below(surplus)
+    pub(super) fn has_fewer_queued_than(&self, inbox: &mut Inbox, limit: usize) -> bool {
+        let is_below = |inbox: &Inbox| inbox.entered.saturating_sub(inbox.left_at_least) < limit as u64;
+        is_below(inbox) || {
+            inbox.left_at_least = self.front.left();
+            is_below(inbox)
         }
     }
 }
@@ -164,76 +258,56 @@ impl Locked<'_> {
     /// A task counts until its claimant has reported it, so a pool does not terminate under a canceller.
     #[inline]
     pub fn queued(&self) -> usize {
-        self.intake.inbox.jobs.len().saturating_add_signed(self.pool.outlet.surplus.load(Relaxed))
+        self.intake.inbox.entered.saturating_sub(self.pool.front.left()) as usize
+    }
+
+    #[inline]
+    fn in_ring(&self) -> usize {
+        (self.intake.inbox.ring.position() - self.outlet.position()) as usize
     }
 
     /// Dead ones included.
     #[inline]
     pub fn entries(&self) -> usize {
-        self.outlet.jobs.len() + self.intake.inbox.jobs.len()
+        self.in_ring() + self.intake.inbox.overflow.len()
     }
 
     /// The oldest task.
     #[inline]
     pub fn pop(&mut self) -> Option<Ready> {
-        self.pool.outlet.pop(&mut self.outlet).or_else(|| {
-            self.refill();
-            self.pool.outlet.pop(&mut self.outlet)
-        })
-    }
-
-    /// The task to drop in favour of a new one, for which there is then room.
-    pub fn evict(&mut self) -> Result<Option<Ready>> {
-        // Popping may swap the buffers.
-        self.outlet.jobs.try_reserve(1)?;
-        self.intake.reserve(1)?;
-        Ok(self.pop())
-    }
-
-    #[inline]
-    fn refill(&mut self) {
-        let arrived = self.intake.inbox.jobs.len();
-        if arrived == 0 {
-            return;
-        }
-        // Starting from the front again keeps a large buffer's other pages untouched.
-        self.outlet.jobs.clear();
-        std::mem::swap(&mut self.outlet.jobs, &mut self.intake.inbox.jobs);
-        self.raise_surplus(arrived);
-        if self.intake.inbox.jobs.capacity() > SPARE_WHEN_BUSY.max(8 * arrived) {
-            let mut smaller = VecDeque::new();
-            if smaller.try_reserve(arrived).is_ok() {
-                self.intake.inbox.jobs = smaller;
+        loop {
+            let ready = self.pool.front.pop(&mut self.outlet, false);
+            if ready.is_some() || self.intake.inbox.overflow.is_empty() {
+                return ready;
             }
+            self.outlet.ring.make_room();
+            let Inbox { ring, overflow, .. } = &mut self.intake.inbox;
+            let moved = overflow.iter().take_while(|&&job| ring.push(job)).count();
+            overflow.drain(..moved);
+            self.intake.inbox.release_spare_memory(SPARE_WHEN_BUSY);
         }
-    }
-
-    #[inline]
-    fn raise_surplus(&mut self, by: usize) {
-        self.pool.outlet.add(by as isize);
-        self.intake.inbox.surplus_bound = self.pool.outlet.surplus.load(Relaxed);
     }
 
     /// Notes that one entry has died. Sweeping only when most are dead makes that constant time on average.
     pub fn bury_one(&mut self) {
-        self.pool.outlet.add(-1);
-        let alive = self.queued();
-        if self.entries() > 2 * alive + MIN_SWEEP {
+        let buried = &self.pool.front.buried;
+        buried.store(buried.load(Relaxed) + 1, Relaxed);
+        if self.entries() > 2 * self.queued() + MIN_SWEEP {
             self.intake.close_lanes();
-            self.outlet.jobs.retain(Job::is_alive);
-            let before = self.intake.inbox.jobs.len();
-            self.intake.inbox.jobs.retain(Job::is_alive);
-            self.raise_surplus(before - self.intake.inbox.jobs.len());
+            let in_ring = self.in_ring();
+            let Inbox { ring, overflow, .. } = &mut self.intake.inbox;
+            for _ in 0..in_ring {
+                if let Some(job) = self.outlet.ring.pop().filter(Job::is_alive) {
+                    self.outlet.ring.make_room();
+                    ring.push(job);
+                }
+            }
+            overflow.retain(Job::is_alive);
             self.release_spare_memory();
         }
     }
 
-    /// Needs closed lanes.
     pub fn release_spare_memory(&mut self) {
-        for jobs in [&mut self.outlet.jobs, &mut self.intake.inbox.jobs] {
-            if jobs.is_empty() && jobs.capacity() > SPARE_WHEN_ASLEEP {
-                *jobs = VecDeque::new();
-            }
-        }
+        self.intake.inbox.release_spare_memory(SPARE_WHEN_ASLEEP);
     }
 }

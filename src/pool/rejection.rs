@@ -9,7 +9,13 @@ use crate::task::{Exit, Local, Offer, Patience, Role};
 
 impl Pool {
     #[cold]
-    pub(super) fn reject(&self, local: &Local, mut intake: Guard<'_, Intake>, offer: Offer, why: Error) -> Result {
+    pub(super) fn reject(
+        &self,
+        local: &Local,
+        mut intake: Guard<'_, Intake>,
+        offer: Offer,
+        why: Error,
+    ) -> Result {
         let policy = match (&intake.rejection, why.status) {
             (policy, Status::Full) | (policy @ Rejection::Handler(_), Status::Shutdown) => policy.clone(),
             _ => Rejection::Refuse,
@@ -59,14 +65,15 @@ impl Pool {
         if result.is_err_and(|why| why.status == Status::Full) {
             // Tasks that free workers are about to take are as good as started.
             if locked.queued() > locked.intake.crew.free() {
-                evicted = locked.evict()?;
+                locked.intake.inbox.reserve(1)?;
+                evicted = locked.pop();
             }
             if evicted.is_none() {
                 drop(locked);
                 return self.discard(local, offer);
             }
             locked.intake.tally.count(Exit::Cancelled);
-            locked.intake.push(offer);
+            locked.intake.inbox.push(offer);
             result = Ok(());
         }
         locked.settle(local);
@@ -89,7 +96,8 @@ impl Pool {
 
         let attempt = || Some(self.admit(&mut self.intake.lock(), offer));
         let is_final = |result: &Result| !result.is_err_and(|why| why.status == Status::Full);
-        let result = self.room.wait_for(local, &patience, || attempt().filter(is_final)).and_then(|result| result);
+        let result =
+            self.room.wait_for(local, &patience, || attempt().filter(is_final)).and_then(|result| result);
 
         let mut locked = self.lock();
         locked.intake.blocked_submitters -= 1;

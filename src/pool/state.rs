@@ -35,9 +35,9 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub fn new(limits: Limits, rejection: Rejection) -> Intake {
+    pub fn new(inbox: Inbox, limits: Limits, rejection: Rejection) -> Intake {
         Intake {
-            inbox: Inbox::default(),
+            inbox,
             crew: Crew::default(),
             run_state: RunState::Running,
             limits,
@@ -61,11 +61,7 @@ impl Pool {
     /// Locks everything, with every queued task in plain sight.
     #[inline]
     pub(super) fn lock(&self) -> Locked<'_> {
-        self.lock_rest(self.outlet.lock.lock())
-    }
-
-    #[inline]
-    pub(super) fn lock_rest<'a>(&'a self, outlet: Guard<'a, Outlet>) -> Locked<'a> {
+        let outlet = self.front.outlet.lock();
         let mut intake = self.intake.lock();
         intake.close_lanes();
         Locked { pool: self, intake, outlet }
@@ -99,7 +95,10 @@ impl Locked<'_> {
     pub fn settle(mut self, local: &Local) {
         let pool = self.pool;
         let is_idle = self.is_idle();
-        if is_idle && self.intake.run_state == RunState::Running && !matches!(self.intake.freeing, Freeing::No) {
+        if is_idle
+            && self.intake.run_state == RunState::Running
+            && !matches!(self.intake.freeing, Freeing::No)
+        {
             self.intake.run_state = RunState::Shutdown;
         }
         let is_finished = self.is_finished();
@@ -108,13 +107,18 @@ impl Locked<'_> {
         }
         let worker = if self.has_work() { self.intake.crew.summon() } else { None };
         let Intake { run_state, blocked_submitters, holds, .. } = *self.intake;
-        let has_room = blocked_submitters > 0 && (run_state != RunState::Running || pool.could_admit(&mut self.intake));
-        let terminates = is_finished && is_idle && self.intake.crew.size() + holds == 0 && run_state < RunState::Tidying;
+        let has_room =
+            blocked_submitters > 0 && (run_state != RunState::Running || pool.could_admit(&mut self.intake));
+        let terminates =
+            is_finished && is_idle && self.intake.crew.size() + holds == 0 && run_state < RunState::Tidying;
         if terminates {
             self.intake.run_state = RunState::Tidying;
         }
-        self.outlet.needs_both_locks =
-            run_state >= RunState::Stop || blocked_submitters > 0 || self.intake.crew.staying() > self.intake.limits.max;
+        self.outlet.needs_both_locks = run_state >= RunState::Stop
+            || blocked_submitters > 0
+            || self.intake.crew.staying() > self.intake.limits.max;
+        pool.lookout
+            .call(self.outlet.needs_both_locks || is_finished || self.intake.inbox.has_hidden_entries());
         drop(self);
 
         if let Some(worker) = worker {
@@ -136,7 +140,7 @@ impl Pool {
     /// Accounts for a queued task that was claimed without its entry being popped.
     pub(super) fn forget_entry(&self, local: &Local, exit: Option<Exit>) {
         // Lanes stay open, or two workers that run their own subtasks would keep closing each other's.
-        let outlet = self.outlet.lock.lock();
+        let outlet = self.front.outlet.lock();
         let mut locked = Locked { pool: self, intake: self.intake.lock(), outlet };
         exit.inspect(|&exit| locked.intake.tally.count(exit));
         locked.bury_one();

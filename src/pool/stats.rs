@@ -9,6 +9,8 @@ pub struct Tally<N> {
     /// Indexed by [`Exit`].
     exits: [N; 4],
     pub rejected: N,
+    /// Tasks that went straight to a new worker.
+    pub first_tasks: N,
 }
 
 impl Tally<u64> {
@@ -78,7 +80,9 @@ impl Pool {
             largest_threads: crew.largest() as u64,
             active_threads: crew.desks().filter(|desk| desk.is_active.load(Relaxed)).count() as u64,
             queued: locked.queued() as u64,
-            submitted: intake.inbox.submitted + crew.desks().map(|desk| desk.lane.lock().submitted).sum::<u64>(),
+            submitted: intake.inbox.entered
+                + intake.tally.first_tasks
+                + crew.desks().map(|desk| desk.lane.lock().taken_back).sum::<u64>(),
             completed: exits(Exit::Completed),
             failed: exits(Exit::Failed),
             cancelled: exits(Exit::Cancelled),

@@ -2,7 +2,7 @@
 
 use super::Pool;
 use super::crew::{Activity, Desk};
-use super::rest::Habits;
+use super::pace::Habits;
 use super::state::Intake;
 use crate::error::{Result, error};
 use crate::sync::{Relaxed, Shared, spawn};
@@ -45,7 +45,7 @@ impl Pool {
         })?;
         *handed_over = first_task.and_then(Offer::claim);
         let has_task = handed_over.is_some();
-        intake.inbox.submitted += u64::from(has_task);
+        intake.tally.first_tasks += u64::from(has_task);
         desk.is_active.store(has_task, Relaxed);
         intake.crew.occupy(index, thread, handle, if has_task { Activity::Busy } else { Activity::Starting });
         Ok(())
@@ -64,10 +64,9 @@ impl Worker {
         let mut next = self.desk.first_task.lock().take();
         let mut locked = loop {
             self.call(local, &pool.setup.on_start, index);
-            let mut is_counted_busy = next.take().is_some_and(|ready| self.run(local, ready, true));
             let mut locked = loop {
-                match self.next_task(local, is_counted_busy) {
-                    Ok(ready) => is_counted_busy = self.run(local, ready, true),
+                match next.take().map_or_else(|| self.seek(local), Ok) {
+                    Ok(ready) => self.work(local, ready),
                     Err(locked) => break locked,
                 }
             };
@@ -93,7 +92,16 @@ impl Worker {
         }
     }
 
-    #[inline]
+    /// Runs tasks for as long as they come easily.
+    #[inline(never)]
+    fn work(&self, local: &Local, mut ready: Ready) {
+        while self.run(local, ready, true) {
+            let Some(next) = self.take_quickly() else { return };
+            ready = next;
+        }
+    }
+
+    #[inline(always)]
     fn call<A>(&self, local: &Local, hook: &Option<Hook<A>>, argument: A) {
         if let Some(hook) = hook {
             local.enter(self.pool.scope(Role::Guest), None, || hook(argument));
@@ -121,7 +129,8 @@ impl Worker {
                 let ended = claim.run(local, pool.scope(Role::Task), setup.on_unread_failure.as_ref());
                 let outcome = (ended.exit, ended.error);
                 count(ended.exit);
-                let may_announce = is_outermost && pool.counts_free_workers.load(Relaxed) && setup.after.is_none();
+                let may_announce =
+                    is_outermost && pool.counts_free_workers.load(Relaxed) && setup.after.is_none();
                 // A submitter who has seen the result then waits for this lock, and finds the worker free.
                 let mut intake = may_announce.then(|| pool.intake.lock());
                 let aftermath = ended.publish();
@@ -171,12 +180,18 @@ impl task::Worker for Worker {
         if cfg!(loom) {
             return Ok(());
         }
-        let measure = || stack().map(|(lowest, size)| (lowest, lowest + NESTED_STACK.min(size / 4) + STACK_MARGIN));
-        let (lowest, floor) = self.stack_reserve.get().or_else(measure).ok_or(crate::error::Error::NO_MEMORY)?;
+        let measure =
+            || stack().map(|(lowest, size)| (lowest, lowest + NESTED_STACK.min(size / 4) + STACK_MARGIN));
+        let (lowest, floor) =
+            self.stack_reserve.get().or_else(measure).ok_or(crate::error::Error::NO_MEMORY)?;
         self.stack_reserve.set(Some((lowest, floor)));
         let here = (&raw const lowest).addr();
         if (lowest..floor).contains(&here) {
-            return Err(error!(NoResources, "tasks are nested too deeply: {} bytes of stack are left", here - lowest));
+            return Err(error!(
+                NoResources,
+                "tasks are nested too deeply: {} bytes of stack are left",
+                here - lowest
+            ));
         }
         Ok(())
     }
@@ -186,9 +201,10 @@ impl task::Worker for Worker {
         if !lane.has_room() {
             drop(lane);
             let mut intake = self.pool.intake.lock();
-            if !intake.only_queues() || intake.open_lane(self.index).is_err() {
+            if !intake.only_queues() || intake.crew.free() > 0 || intake.open_lane(self.index).is_err() {
                 return false;
             }
+            self.pool.lookout.call(true);
             lane = self.desk.lane.lock();
         }
         lane.push(offer);

@@ -9,37 +9,29 @@ use std::hint::spin_loop;
 pub struct Backoff(u32);
 
 impl Backoff {
-    const SPINS: u32 = 4;
-    const YIELDS: u32 = 12;
-
-    /// Pauses, or returns false once it is time to sleep instead.
-    pub fn pause_briefly(&mut self) -> bool {
-        if cfg!(loom) || self.0 >= Self::SPINS + Self::YIELDS {
-            return false;
-        }
-        if self.0 < Self::SPINS {
-            (0..4 << self.0).for_each(|_| spin_loop());
-        } else {
-            yield_now();
-        }
-        self.0 += 1;
-        true
-    }
-
-    /// In the end this sleeps, so that a holder of lower priority gets to run.
     pub fn pause(&mut self) {
-        if cfg!(loom) {
-            yield_now();
-        } else if !self.pause_briefly() {
-            std::thread::sleep(std::time::Duration::from_micros(50));
+        match self.0 {
+            _ if cfg!(loom) => yield_now(),
+            n @ 0..3 => pause(8 << n),
+            3..16 => yield_now(),
+            // So that a holder of lower priority gets to run.
+            _ => std::thread::sleep(std::time::Duration::from_micros(50)),
         }
+        self.0 = self.0.saturating_add(1);
     }
+}
+
+/// Keeps off shared memory for that many times some tens of nanoseconds.
+#[inline]
+pub fn pause(length: u32) {
+    (0..length).for_each(|_| spin_loop());
 }
 
 /// About what it costs to put a thread to sleep and wake it again. Spinning for longer cannot pay.
 pub const SPIN_LIMIT: u64 = 60_000;
 
 /// One thread's memory of whether its recent waits were short enough to spin through.
+#[derive(Default)]
 pub struct Spinner {
     budget: Cell<u64>,
     /// Whether the last yield ran another thread, which may well be the one being waited for.
@@ -48,28 +40,28 @@ pub struct Spinner {
 
 impl Spinner {
     /// Polls between yields, in a pause of some tens of nanoseconds each.
-    const POLLS: u32 = 64;
+    const POLLS: u32 = 32;
     /// A yield that takes longer than this has run another thread.
     const LONE_YIELD: u64 = 1_000;
-
-    pub const fn new() -> Spinner {
-        Spinner { budget: Cell::new(0), shares_core: Cell::new(false) }
-    }
 
     pub fn pays(&self) -> bool {
         !cfg!(loom) && self.budget.get() > 0
     }
 
+    pub fn has_own_core(&self) -> bool {
+        !self.shares_core.get()
+    }
+
+    /// Spins for a microsecond or so, unless another thread wants the core. False if it is still not `ready`.
+    #[inline]
+    pub fn poll(&self, ready: impl Fn() -> bool) -> bool {
+        self.has_own_core() && (0..Self::POLLS).any(|_| (pause(2), ready()).1)
+    }
+
     /// Spins until `ready`, or returns the time at which the wait began. `at_least` extends the budget.
     #[inline]
     pub fn spin(&self, at_least: u64, deadline: Option<u64>, ready: impl Fn() -> bool) -> Result<(), u64> {
-        let poll = || {
-            !self.shares_core.get()
-                && (0..Self::POLLS).any(|_| {
-                    spin_loop();
-                    ready()
-                })
-        };
+        let poll = || self.poll(&ready);
         if at_least == 0 && !self.pays() {
             return Err(now());
         }

@@ -80,7 +80,9 @@ impl<T: Send + Sync> Table<T> {
     /// The value, kept alive for as long as the pin even if the token is removed.
     pub fn pin(&self, token: Token) -> Option<Pin<'_, T>> {
         let slot = self.slot(token.index())?;
-        slot.word.fetch_update(Acquire, Relaxed, |word| Self::is_for(word, token).then_some(word + 1)).ok()?;
+        slot.word
+            .fetch_update(Acquire, Relaxed, |word| Self::is_for(word, token).then_some(word + 1))
+            .ok()?;
         sanitizer::acquire(&slot.word);
         Some(Pin { table: self, slot, token })
     }
@@ -118,7 +120,8 @@ impl<T: Send + Sync> Table<T> {
         const { assert!(align_of::<Slot<T>>() <= 16) };
         loop {
             let index = self.unused.load(Relaxed);
-            let limit = error!(NoResources, "the limit of {} handles of one kind is reached", index - FIRST_INDEX);
+            let limit =
+                error!(NoResources, "the limit of {} handles of one kind is reached", index - FIRST_INDEX);
             let segment = self.segments.get(index.ilog2() as usize).ok_or(limit)?;
             if let Some(slot) = self.slot(index) {
                 if self.unused.compare_exchange(index, index + 1, Relaxed, Relaxed).is_ok() {
@@ -138,7 +141,8 @@ impl<T: Send + Sync> Table<T> {
     }
 
     fn pop_free(&self) -> Option<(u32, &Slot<T>)> {
-        let below = |top: u64| Some(top >> 32 << 32 | u64::from(self.slot(top as u32)?.next_free.load(Relaxed)));
+        let below =
+            |top: u64| Some(top >> 32 << 32 | u64::from(self.slot(top as u32)?.next_free.load(Relaxed)));
         let index = self.free.fetch_update(Acquire, Acquire, below).ok()? as u32;
         let slot = self.slot(index)?;
         sanitizer::acquire(&slot.word);

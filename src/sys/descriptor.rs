@@ -14,8 +14,8 @@ pub struct Beacon {
 
 impl Beacon {
     pub fn new() -> Result<Beacon> {
-        let (reader, writer) =
-            os::event_descriptors().ok_or_else(|| error!(NoResources, "no file descriptor: error {}", errno()))?;
+        let (reader, writer) = os::event_descriptors()
+            .ok_or_else(|| error!(NoResources, "no file descriptor: error {}", errno()))?;
         Ok(Beacon { reader, writer, raised: false })
     }
 

@@ -8,7 +8,8 @@ use std::os::fd::{FromRawFd, OwnedFd};
 pub fn affinity() -> Option<CpuSet> {
     let mut set = CpuSet::EMPTY;
     // SAFETY: the size is that of the buffer.
-    (unsafe { libc::sched_getaffinity(0, size_of::<CpuSet>(), set.0.as_mut_ptr().cast()) } == 0).then_some(set)
+    (unsafe { libc::sched_getaffinity(0, size_of::<CpuSet>(), set.0.as_mut_ptr().cast()) } == 0)
+        .then_some(set)
 }
 
 pub fn set_affinity(set: &CpuSet) -> bool {
@@ -53,4 +54,10 @@ pub fn event_descriptors() -> Option<(OwnedFd, Option<OwnedFd>)> {
         let descriptor = libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK);
         (descriptor >= 0).then(|| (OwnedFd::from_raw_fd(descriptor), None))
     }
+}
+
+/// Faults whole pages in with one call. A kernel that cannot leaves them to fault one by one.
+pub fn populate(start: *mut u8, bytes: usize) {
+    // SAFETY: this changes no contents, and fails for a bad range.
+    unsafe { libc::madvise(start.cast(), bytes, libc::MADV_POPULATE_WRITE) };
 }

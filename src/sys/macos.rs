@@ -41,3 +41,5 @@ pub fn event_descriptors() -> Option<(OwnedFd, Option<OwnedFd>)> {
     reader.set_nonblocking(true).ok()?;
     Some((reader.into(), Some(writer.into())))
 }
+
+pub fn populate(_: *mut u8, _: usize) {}

@@ -1,5 +1,6 @@
 //! Allocation that can fail, and giving pages back.
 
+pub use super::os::populate;
 use crate::error::{Error, Result};
 use std::alloc::{Layout, alloc};
 use std::ptr::NonNull;
@@ -37,4 +38,16 @@ pub fn page_size() -> usize {
 pub unsafe fn discard_pages(start: *mut u8, bytes: usize) {
     // SAFETY: the caller's promise. A failure, as with locked pages, only keeps the memory resident.
     unsafe { libc::madvise(start.cast(), bytes, libc::MADV_DONTNEED) };
+}
+
+/// Starts to bring the cache line at `address` here, for writing. Any address will do.
+#[inline]
+pub fn prefetch<T>(address: *const T) {
+    // SAFETY: a prefetch cannot fault, and changes nothing that a program can see.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{}]", in(reg) address.addr(), options(nostack, preserves_flags, nomem));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address.addr(), options(nostack, preserves_flags, nomem));
+    }
 }

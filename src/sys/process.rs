@@ -26,7 +26,9 @@ impl SetUp {
                 return true;
             }
             let process = std::process::id();
-            if state != process && self.0.compare_exchange(state, process, Ordering::Acquire, Ordering::Relaxed).is_ok() {
+            if state != process
+                && self.0.compare_exchange(state, process, Ordering::Acquire, Ordering::Relaxed).is_ok()
+            {
                 let succeeded = attempt();
                 self.0.store(if succeeded { Self::DONE } else { 0 }, Ordering::Release);
                 return succeeded;

@@ -139,7 +139,10 @@ unsafe fn spawn_unchecked<F: FnOnce() + Send>(stack_size: usize, body: F) -> Res
         swap_signal_mask(Some(&signals));
         if code != 0 {
             drop(Box::from_raw(body));
-            return Err(error!(NoResources, "no thread could start: pthread_create failed with error {}", code));
+            return Err(error!(
+                NoResources,
+                "no thread could start: pthread_create failed with error {}", code
+            ));
         }
         Ok(JoinHandle(thread.assume_init()))
     }

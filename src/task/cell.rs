@@ -8,7 +8,7 @@ use super::outcome::{FailureHook, Outcome};
 use super::slab;
 use super::state::{Snapshot, Stage, State};
 use super::thread::Thread;
-use super::work::{Body, Pointer, RawCallable, RawRunnable, Work};
+use super::work::{Body, Context, Pointer, RawCallable, RawRunnable, Work};
 use crate::error::Result;
 use crate::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32};
 use crate::sync::table::Token;
@@ -20,7 +20,7 @@ use std::ptr::null_mut;
 const RUNNABLE: i32 = 1;
 
 #[derive(Default)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub struct Cell {
     pub(super) state: State,
     body_or_result: AtomicPtr<c_void>,
@@ -56,13 +56,13 @@ fn erase(function: Option<RawRunnable>) -> *mut c_void {
 
 #[inline]
 fn load_function(slot: &AtomicPtr<c_void>) -> Option<RawRunnable> {
-    // SAFETY: any address is a valid optional function pointer. Rule 4 says when it may be called.
+    // SAFETY: `erase` made it.
     unsafe { transmute::<*mut c_void, Option<RawRunnable>>(slot.load(Relaxed)) }
 }
 
 impl Task {
     /// A new task with one handle, which the caller owns.
-    #[inline]
+    #[inline(always)]
     pub(super) fn create(local: &Local, work: Work) -> Result<Task> {
         let (index, cell) = local.cells.take()?;
         let (body, kind) = match work.body {
@@ -76,12 +76,13 @@ impl Task {
         cell.ctx_or_failure_hook.store(work.ctx.0, Relaxed);
         cell.drop_ctx.store(erase(work.drop_ctx), Relaxed);
         cell.drop_result.store(erase(work.drop_result), Relaxed);
+        cell.listeners.store(null_mut(), Relaxed);
         cell.runner.store(null_mut(), Relaxed);
         Ok(Task { cell, token: Token::new(index, cell.state.occupy()) })
     }
 
     /// The task that `token` names or once named.
-    #[inline]
+    #[inline(always)]
     pub fn named(token: Token) -> Option<Task> {
         Some(Task { cell: slab::cell(token.index())?, token })
     }
@@ -96,39 +97,93 @@ impl Task {
         &self.cell.state
     }
 
+    /// Starts to fetch the cell that many places on. It may be stale.
+    #[inline]
+    pub(super) fn prefetch(self, ahead: usize) {
+        crate::sys::memory::prefetch(std::ptr::from_ref(self.cell).wrapping_add(ahead));
+    }
+
     /// Whether it was made before this process was forked. It may be stale.
     #[inline]
     pub(super) fn is_inherited(self) -> bool {
         slab::is_inherited(self.token.index())
     }
 
-    /// Meaningful only if a later transition finds the task NEW. It may be stale.
-    #[inline]
-    pub(super) fn read_work(self) -> Work {
-        let body = match load_function(&self.cell.body_or_result) {
-            None => Body::Missing,
-            Some(function) if self.cell.kind_or_error.load(Relaxed) == RUNNABLE => Body::Runnable(function),
+    /// The body, unless the task has left NEW and an outcome may have taken its place.
+    #[inline(always)]
+    pub(super) fn body(self) -> Option<Body> {
+        let (function, kind) =
+            (self.cell.body_or_result.load(Acquire), self.cell.kind_or_error.load(Acquire));
+        (self.cell.state.load().stage() == Stage::New).then(|| match kind {
+            _ if function.is_null() => Body::Missing,
             // SAFETY: this is the type that `create` erased.
-            Some(function) => Body::Callable(unsafe { transmute::<RawRunnable, RawCallable>(function) }),
-        };
-        Work {
-            body,
-            ctx: Pointer(self.cell.ctx_or_failure_hook.load(Relaxed)),
-            drop_ctx: load_function(&self.cell.drop_ctx),
-            drop_result: load_function(&self.cell.drop_result),
+            RUNNABLE => Body::Runnable(unsafe { transmute::<*mut c_void, RawRunnable>(function) }),
+            // SAFETY: as above.
+            _ => Body::Callable(unsafe { transmute::<*mut c_void, RawCallable>(function) }),
+        })
+    }
+
+    /// For the claimant, as are the next four. Returns the body's error code.
+    #[inline(always)]
+    pub(super) fn call_if_new(self, result: &mut Pointer) -> i32 {
+        let ctx = self.cell.ctx_or_failure_hook.load(Relaxed);
+        match self.body() {
+            Some(Body::Runnable(function)) => {
+                // SAFETY: promised to `Work::new`.
+                unsafe { function(ctx) };
+                0
+            }
+            // SAFETY: as above.
+            Some(Body::Callable(function)) => unsafe { function(ctx, &mut result.0) },
+            Some(Body::Missing) | None => 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_context_drop(self) -> bool {
+        !self.cell.drop_ctx.load(Relaxed).is_null()
+    }
+
+    /// Once, before the body is over.
+    #[inline(always)]
+    pub(super) fn drop_context(self) {
+        let ctx = self.forget_context();
+        // SAFETY: promised to `Work::new`.
+        drop(unsafe { Context::new(ctx, load_function(&self.cell.drop_ctx)) });
+    }
+
+    /// Instead of dropping it.
+    #[inline(always)]
+    pub(super) fn forget_context(self) -> *mut c_void {
+        let ctx = self.cell.ctx_or_failure_hook.load(Relaxed);
+        self.cell.ctx_or_failure_hook.store(null_mut(), Relaxed);
+        ctx
+    }
+
+    /// Once the context has gone.
+    pub(super) fn watch_failure(self, hook: &FailureHook) {
+        self.cell.ctx_or_failure_hook.store(hook.clone().into_raw(), Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn drop_result(self, result: Pointer) {
+        drop(self.own(result));
+    }
+
+    #[inline(always)]
+    fn own(self, result: Pointer) -> Context {
+        // SAFETY: promised to `Work::new`; each caller is the last to have this result.
+        unsafe {
+            Context::new(result.0, load_function(&self.cell.drop_result).filter(|_| result != Pointer::NULL))
         }
     }
 
     /// For the thread that entered COMPLETING. Returns the stage to publish.
-    #[inline]
-    pub(super) fn write_outcome(self, result: Pointer, error: i32, if_unread: Option<&FailureHook>) -> Stage {
-        self.cell.body_or_result.store(result.0, Relaxed);
-        self.cell.kind_or_error.store(error, Relaxed);
-        if error == 0 {
-            return Stage::Normal;
-        }
-        self.cell.ctx_or_failure_hook.store(if_unread.map_or(null_mut(), |hook| hook.clone().into_raw()), Relaxed);
-        Stage::Exceptional
+    #[inline(always)]
+    pub(super) fn write_outcome(self, result: Pointer, error: i32) -> Stage {
+        self.cell.body_or_result.store(result.0, Release);
+        self.cell.kind_or_error.store(error, Release);
+        if error == 0 { Stage::Normal } else { Stage::Exceptional }
     }
 
     /// For a task that is NORMAL or EXCEPTIONAL, as is [`Task::read_error`].
@@ -178,7 +233,7 @@ impl Task {
 
     /// For the holder of the listeners' lock. Returns also whether any are left.
     pub(super) fn edit_listeners<R>(self, edit: impl FnOnce(&mut Listeners) -> R) -> (R, bool) {
-        // SAFETY: rule 5 makes the list ours until it is stored again. A free cell has none.
+        // SAFETY: rule 5 makes the list ours until it is stored again.
         let mut listeners = unsafe { Listeners::from_raw(self.cell.listeners.load(Relaxed)) };
         let result = edit(&mut listeners);
         let head = listeners.into_raw();
@@ -187,23 +242,23 @@ impl Task {
     }
 
     /// Frees the cell and drops its result. For the thread whose transition left it unused.
-    #[inline]
+    #[inline(always)]
     pub(super) fn recycle(self, local: &Local, last: Snapshot) {
         let has_result = matches!(last.stage(), Stage::Normal | Stage::Exceptional);
         let result = if has_result { self.read_result(false) } else { Pointer::NULL };
-        let drop_result = load_function(&self.cell.drop_result);
+        let owned = self.own(result);
         if last.stage() == Stage::Exceptional {
             self.report_if_unread(last, result);
         }
         self.cell.state.vacate(self.token.generation().wrapping_add(1));
         local.cells.put(self.token.index());
-        Work::discard_result(drop_result, result);
+        drop(owned);
     }
 
     /// Drops the result of a task that is done, now rather than at its last release.
     pub fn discard_result(self) {
         if let Some(Outcome::Value(result) | Outcome::Failure { detail: result, .. }) = self.outcome(true) {
-            Work::discard_result(load_function(&self.cell.drop_result), result);
+            self.drop_result(result);
         }
     }
 
@@ -217,7 +272,7 @@ impl Task {
     fn report_if_unread(self, last: Snapshot, detail: Pointer) {
         let hook = self.cell.ctx_or_failure_hook.swap(null_mut(), Relaxed);
         if !hook.is_null() {
-            // SAFETY: `write_outcome` put this ownership here, and a cell is recycled once.
+            // SAFETY: `watch_failure` put this ownership here, and a cell is recycled once.
             let hook = unsafe { FailureHook::from_raw(hook) };
             if !last.was_read() {
                 hook((self.read_error(), detail));

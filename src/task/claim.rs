@@ -8,86 +8,104 @@ use super::listeners::Listeners;
 use super::local::Local;
 use super::outcome::FailureHook;
 use super::state::{Phase, Snapshot, Stage};
-use super::work::{Pointer, Work};
+use super::work::Pointer;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
 
 /// The sole right to a task's body. Dropping it cancels the task, so that no future is stranded.
-pub struct Claim {
-    task: Task,
-    work: Work,
-}
+pub struct Claim(Task);
 
 impl Task {
     /// It may be stale.
-    #[inline]
+    #[inline(always)]
     pub(super) fn claim(self, from: Phase) -> Option<Claim> {
-        let work = self.read_work();
-        self.state().claim(self.token().generation(), from).ok().map(|_| Claim { task: self, work })
+        self.state().claim(self.token().generation(), from).ok().map(|_| Claim(self))
     }
 
     /// For its home, which accounts for the entry. It may be stale.
-    #[inline]
+    #[inline(always)]
     pub fn claim_queued(self) -> Option<Claim> {
         self.claim(Phase::Queued)
     }
 
     /// Makes a final stage, the end of the body, or both, visible. It runs no user code and wakes nobody.
-    #[inline]
+    #[inline(always)]
     pub(super) fn publish(self, stage: Option<Stage>, body_is_over: bool) -> Aftermath {
         let state = self.state().publish(stage, body_is_over);
-        let (waiters, callbacks) = Default::default();
-        let aftermath = Aftermath { task: self, state, waiters, callbacks };
-        if state.is_listened_to() { aftermath.with_listeners(stage.is_some()) } else { aftermath }
+        let (state, waiters, callbacks) = if state.is_listened_to() {
+            self.take_listeners(stage.is_some())
+        } else {
+            (state, Listeners::default(), Listeners::default())
+        };
+        Aftermath { task: self, state, waiters, callbacks }
+    }
+
+    #[inline(never)]
+    fn take_listeners(self, with_callbacks: bool) -> (Snapshot, Listeners, Listeners) {
+        let ((waiters, callbacks), has_more) = self.edit_listeners(|listeners| {
+            (
+                listeners.take_waiters(),
+                if with_callbacks { listeners.take_all() } else { Listeners::default() },
+            )
+        });
+        // Letting go before anybody wakes means that a waiter's release is the last, and drops the result.
+        (self.state().unlock(has_more, callbacks.is_empty()), waiters, callbacks)
     }
 }
 
 impl Claim {
     /// Runs the body, drops its context and decides the outcome.
-    #[inline]
+    #[inline(always)]
     pub fn run(self, local: &Local, scope: Scope<'_>, if_unread: Option<&FailureHook>) -> Ended {
-        let Claim { task, work } = *ManuallyDrop::new(self);
-        local.enter(scope, Some(task), || {
-            let (result, error) = Claim::call(task, &work, local);
-            Claim::end(task, &work, result, error, if_unread)
-        })
+        let task = ManuallyDrop::new(self).0;
+        local.enter(
+            scope,
+            Some(task),
+            #[inline(always)]
+            || {
+                let (result, error) = Claim::call(task, local);
+                Claim::end(task, result, error, if_unread)
+            },
+        )
     }
 
     /// Runs the body and leaves the task NEW, unless it fails or was ended meanwhile: then this is false.
     pub fn run_and_reset(self, local: &Local, scope: Scope<'_>, if_unread: Option<&FailureHook>) -> bool {
-        let Claim { task, work } = *ManuallyDrop::new(self);
+        let task = ManuallyDrop::new(self).0;
         let ended = local.enter(scope, Some(task), || {
-            let (mut result, error) = Claim::call(task, &work, local);
+            let (mut result, error) = Claim::call(task, local);
             if error == 0 {
-                Work::discard_result(work.drop_result, std::mem::replace(&mut result, Pointer::NULL));
+                task.drop_result(std::mem::replace(&mut result, Pointer::NULL));
             }
-            (error != 0 || !task.state().unclaim()).then(|| Claim::end(task, &work, result, error, if_unread))
+            (error != 0 || !task.state().unclaim()).then(|| Claim::end(task, result, error, if_unread))
         });
         ended.map(|ended| ended.publish().finish(local)).is_none()
     }
 
-    #[inline]
-    fn call(task: Task, work: &Work, local: &Local) -> (Pointer, i32) {
+    #[inline(always)]
+    fn call(task: Task, local: &Local) -> (Pointer, i32) {
         task.set_runner(local.thread);
         let mut result = Pointer::NULL;
-        // A cancel may have come since the claim.
-        let error = if task.state().load().stage() == Stage::New { work.call(&mut result) } else { 0 };
+        let error = task.call_if_new(&mut result);
         // The context that an interrupt callback uses is about to be dropped.
         local.end_handlers();
         (result, error)
     }
 
-    #[inline]
-    fn end(task: Task, work: &Work, result: Pointer, error: i32, if_unread: Option<&FailureHook>) -> Ended {
-        work.discard();
+    #[inline(always)]
+    fn end(task: Task, result: Pointer, error: i32, if_unread: Option<&FailureHook>) -> Ended {
+        task.drop_context();
         match task.state().leave_new(task.token().generation(), Stage::Completing, |_| true) {
             Ok(_) => {
-                let stage = Some(task.write_outcome(result, error, if_unread));
+                let stage = Some(task.write_outcome(result, error));
+                if let Some(hook) = if_unread.filter(|_| error != 0) {
+                    task.watch_failure(hook);
+                }
                 Ended { task, stage, exit: if error == 0 { Exit::Completed } else { Exit::Failed }, error }
             }
             Err(_) => {
-                Work::discard_result(work.drop_result, result);
+                task.drop_result(result);
                 let (exit, error) = task.exit();
                 Ended { task, stage: None, exit, error }
             }
@@ -99,15 +117,15 @@ impl Claim {
     }
 
     fn cancel_in_place(&self, local: &Local, scope: Scope<'_>) {
-        let won = self.task.state().leave_new(self.task.token().generation(), Stage::Cancelled, |_| true).is_ok();
-        self.task.end_unrun(local, scope, won.then_some(Stage::Cancelled), &self.work, || ());
+        let won = self.0.state().leave_new(self.0.token().generation(), Stage::Cancelled, |_| true).is_ok();
+        self.0.end_unrun(local, scope, won.then_some(Stage::Cancelled), || ());
     }
 
     /// Makes the task free-standing again, unless it has been cancelled meanwhile.
     pub fn give_back(self, local: &Local, scope: Scope<'_>) -> Option<Handle> {
-        let handle = self.task.share();
-        self.task.move_out();
-        if self.task.state().unclaim() {
+        let handle = self.0.share();
+        self.0.move_out();
+        if self.0.state().unclaim() {
             std::mem::forget(self);
             return Some(handle);
         }
@@ -125,8 +143,17 @@ impl Drop for Claim {
 impl Task {
     /// Ends a task whose body the caller has claimed and will not run. `then` runs once `stage` is visible.
     #[inline]
-    pub(super) fn end_unrun(self, local: &Local, scope: Scope<'_>, stage: Option<Stage>, work: &Work, then: impl FnOnce()) {
-        let has_drop = work.drop_ctx.is_some();
+    pub(super) fn end_unrun(
+        self,
+        local: &Local,
+        scope: Scope<'_>,
+        stage: Option<Stage>,
+        then: impl FnOnce(),
+    ) {
+        let has_drop = self.has_context_drop();
+        if !has_drop {
+            self.drop_context();
+        }
         let mut aftermath = self.publish(stage, !has_drop);
         then();
         if !has_drop && aftermath.callbacks.is_empty() {
@@ -136,7 +163,7 @@ impl Task {
             if has_drop {
                 // Waiters need not wait for the drop, but a callback may join the task.
                 std::mem::take(&mut aftermath.waiters).wake();
-                local.enter(scope, Some(self), || work.discard());
+                local.enter(scope, Some(self), || self.drop_context());
                 self.publish(None, true).finish(local);
             }
             aftermath.finish(local);
@@ -155,7 +182,7 @@ pub struct Ended {
 }
 
 impl Ended {
-    #[inline]
+    #[inline(always)]
     pub fn publish(self) -> Aftermath {
         self.task.publish(self.stage, true)
     }
@@ -171,24 +198,11 @@ pub struct Aftermath {
 }
 
 impl Aftermath {
-    #[inline(never)]
-    fn with_listeners(mut self, with_callbacks: bool) -> Aftermath {
-        let ((), has_more) = self.task.edit_listeners(|listeners| {
-            self.waiters = listeners.take_waiters();
-            if with_callbacks {
-                self.callbacks = listeners.take_all();
-            }
-        });
-        // Letting go before anybody wakes means that a waiter's release is the last, and drops the result.
-        self.state = self.task.state().unlock(has_more, self.callbacks.is_empty());
-        self
-    }
-
     pub fn calls_user(&self) -> bool {
         !self.callbacks.is_empty() || self.state.is_unused() && self.task.recycling_calls_user(self.state)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn finish(self, local: &Local) {
         self.waiters.wake();
         if !self.callbacks.is_empty() {

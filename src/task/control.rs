@@ -8,7 +8,7 @@ use super::listeners::Listener;
 use super::local::Local;
 use super::outcome::FailureHook;
 use super::state::{Phase, Snapshot, Stage};
-use super::work::{Body, Pointer, Work};
+use super::work::{Body, Pointer};
 use crate::error::{Result, error};
 use crate::sync::SeqCst;
 use crate::sync::atomic::fence;
@@ -17,15 +17,20 @@ impl Task {
     /// True for the one call that ends the task.
     pub fn cancel(self, local: &Local, interrupt: bool) -> bool {
         let stage = if interrupt { Stage::Interrupting } else { Stage::Cancelled };
-        self.end_from_outside(local, stage, |_| true, |before| {
-            if !interrupt {
-                return Stage::Cancelled;
-            }
-            if before.phase() == Phase::Claimed {
-                self.poke_runner(local);
-            }
-            Stage::Interrupted
-        })
+        self.end_from_outside(
+            local,
+            stage,
+            |_| true,
+            |before| {
+                if !interrupt {
+                    return Stage::Cancelled;
+                }
+                if before.phase() == Phase::Claimed {
+                    self.poke_runner(local);
+                }
+                Stage::Interrupted
+            },
+        )
     }
 
     pub fn cancel_if_unstarted(self, local: &Local) -> bool {
@@ -39,7 +44,7 @@ impl Task {
 
     /// Gives it an outcome, whether or not its body runs. False if it has one: `result` stays the caller's.
     pub fn complete(self, local: &Local, result: Pointer, error: i32) -> bool {
-        self.end_from_outside(local, Stage::Completing, |_| true, |_| self.write_outcome(result, error, None))
+        self.end_from_outside(local, Stage::Completing, |_| true, |_| self.write_outcome(result, error))
     }
 
     /// Undoes a refused submission: the task is cancelled, and its context stays with the submitter. False if
@@ -48,6 +53,7 @@ impl Task {
         let is_loose = |state: Snapshot| state.phase() == Phase::Loose;
         let won = self.state().leave_new(self.token().generation(), Stage::Cancelled, is_loose).is_ok();
         if won {
+            self.forget_context();
             self.publish(Some(Stage::Cancelled), true).finish(local);
         }
         won
@@ -61,19 +67,21 @@ impl Task {
         only_if: impl Fn(Snapshot) -> bool,
         reach_last: impl FnOnce(Snapshot) -> Stage,
     ) -> bool {
-        let work = self.read_work();
         let only_if = |state| !self.is_inherited() && only_if(state);
-        let Ok(before) = self.state().leave_new(self.token().generation(), first, only_if) else { return false };
-        self.finish_from_outside(local, before, reach_last(before), &work);
+        let Ok(before) = self.state().leave_new(self.token().generation(), first, only_if) else {
+            return false;
+        };
+        self.finish_from_outside(local, before, reach_last(before));
         true
     }
 
-    fn finish_from_outside(self, local: &Local, before: Snapshot, last: Stage, work: &Work) {
+    fn finish_from_outside(self, local: &Local, before: Snapshot, last: Stage) {
         if !before.is_unclaimed() {
             return self.publish(Some(last), false).finish(local);
         }
-        let (id, home) = (before.phase() == Phase::Queued).then(|| HomeId::find(self.home_index())).flatten().unzip();
-        self.end_unrun(local, Scope { home: id, ..Scope::NONE }, Some(last), work, || {
+        let (id, home) =
+            (before.phase() == Phase::Queued).then(|| HomeId::find(self.home_index())).flatten().unzip();
+        self.end_unrun(local, Scope { home: id, ..Scope::NONE }, Some(last), || {
             if let Some(home) = &home {
                 home.withdraw(local, self.exit().0);
             }
@@ -112,7 +120,12 @@ impl Task {
     }
 
     /// Runs the body without ending the task. True if it ran, succeeded, and can run again.
-    pub fn run_and_reset(self, local: &Local, scope: Scope<'_>, if_unread: Option<&FailureHook>) -> Result<bool> {
+    pub fn run_and_reset(
+        self,
+        local: &Local,
+        scope: Scope<'_>,
+        if_unread: Option<&FailureHook>,
+    ) -> Result<bool> {
         self.check_runnable()?;
         if self.is_queued() {
             return Err(error!(Invalid, "the future is queued in a pool, which will run it once"));
@@ -122,7 +135,7 @@ impl Task {
 
     pub fn check_runnable(self) -> Result {
         self.check_not_forked()?;
-        if matches!(self.read_work().body, Body::Missing) && !self.is_done() {
+        if matches!(self.body(), Some(Body::Missing)) {
             return Err(error!(Invalid, "the future is a promise, with no function to run"));
         }
         Ok(())

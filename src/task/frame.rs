@@ -76,7 +76,7 @@ pub(super) struct Frame {
 }
 
 impl Frame {
-    #[inline]
+    #[inline(always)]
     fn new(task: Option<Task>, scope: Scope<'static>, outer: *const Frame) -> Frame {
         let [own_flag, is_covered, has_handlers] = Default::default();
         Frame { task, scope, stops_seen: 0.into(), own_flag, is_covered, has_handlers, outer }
@@ -114,6 +114,7 @@ pub(super) struct Frames {
 }
 
 impl Frames {
+    #[inline(always)]
     pub fn new() -> Frames {
         Frames { base: Frame::new(None, Scope::NONE, null()), innermost: Cell::new(null()) }
     }
@@ -132,7 +133,7 @@ impl Local {
     }
 
     /// Runs user code with an interrupt flag and a stop request of its own.
-    #[inline]
+    #[inline(always)]
     pub fn enter<R>(&self, scope: Scope<'_>, task: Option<Task>, code: impl FnOnce() -> R) -> R {
         struct Visit<'a> {
             local: &'a Local,
@@ -141,7 +142,7 @@ impl Local {
         }
 
         impl Drop for Visit<'_> {
-            #[inline]
+            #[inline(always)]
             fn drop(&mut self) {
                 self.local.end_handlers();
                 self.local.frames.innermost.set(self.outer);
@@ -156,7 +157,8 @@ impl Local {
         }
         let outer = self.frame();
         // SAFETY: the frame is unlinked, and its handlers gone, before this function returns.
-        let frame = Frame::new(task, unsafe { std::mem::transmute::<Scope<'_>, Scope<'static>>(scope) }, outer);
+        let frame =
+            Frame::new(task, unsafe { std::mem::transmute::<Scope<'_>, Scope<'static>>(scope) }, outer);
         outer.is_covered.store(true, Relaxed);
         let _visit = Visit { local: self, outer, held_flag: self.thread.take_flag() };
         self.frames.innermost.set(&frame);

@@ -14,7 +14,7 @@ pub struct Handle(Task);
 
 impl Handle {
     /// The task takes `work` over, unless this fails.
-    #[inline]
+    #[inline(always)]
     pub fn new(local: &Local, work: Work) -> Result<Handle> {
         Task::create(local, work).map(Handle)
     }
@@ -30,7 +30,7 @@ impl Handle {
         drop_result: Option<RawRunnable>,
         closure: impl FnMut(&mut Pointer) -> i32 + Send + 'static,
     ) -> Result<Handle> {
-        let work = Work::of_closure(closure, drop_result)?;
+        let work = Work::of_closure(local, closure, drop_result)?;
         Handle::new(local, work).inspect_err(|_| work.discard())
     }
 
@@ -82,7 +82,7 @@ impl Drop for Handle {
 
 impl Task {
     /// The task that `token` names, if somebody has a handle to it.
-    #[inline]
+    #[inline(always)]
     pub fn held(token: Token) -> Option<Task> {
         Task::named(token).filter(|task| task.state().load().is_held_in(token.generation()))
     }
@@ -105,7 +105,7 @@ impl Task {
     }
 
     /// Gives up one handle. It may be stale: then this is false.
-    #[inline]
+    #[inline(always)]
     pub fn release_one(self, local: &Local) -> bool {
         match self.state().release(self.token().generation(), !self.is_inherited()) {
             Released::Nothing => {}

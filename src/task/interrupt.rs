@@ -109,12 +109,16 @@ impl Local {
         let is_other = u32::from(!std::ptr::eq(thread, self.thread));
         loop {
             let mut handlers = thread.handlers.lock();
-            let Some(callback) = handlers.iter_mut().find_map(|handler| handler.refresh(thread)) else { return };
+            let Some(callback) = handlers.iter_mut().find_map(|handler| handler.refresh(thread)) else {
+                return;
+            };
             callback.calls_on_other_threads += is_other;
             let function = callback.function;
             drop(handlers);
             self.enter(Scope::NONE, None, || function.run());
-            if let Some(callback) = thread.handlers.lock().iter_mut().find_map(|handler| handler.callback(function)) {
+            if let Some(callback) =
+                thread.handlers.lock().iter_mut().find_map(|handler| handler.callback(function))
+            {
                 callback.calls_on_other_threads -= is_other;
             }
         }
@@ -125,7 +129,12 @@ impl Local {
         if self.thread.handlers.lock().iter_mut().any(|handler| handler.callback(function).is_some()) {
             return Err(error!(Invalid, "this callback and ctx are registered on this thread already"));
         }
-        self.add_handler(Action::Call(Callback { function, has_fired: false, is_owed: false, calls_on_other_threads: 0 }))
+        self.add_handler(Action::Call(Callback {
+            function,
+            has_fired: false,
+            is_owed: false,
+            calls_on_other_threads: 0,
+        }))
     }
 
     /// Returns once the callback is running on no other thread.
@@ -159,7 +168,7 @@ impl Local {
     }
 
     /// Removes those of the innermost frame.
-    #[inline]
+    #[inline(always)]
     pub(super) fn end_handlers(&self) {
         let frame = self.frame();
         if frame.has_handlers.load(Relaxed) {

@@ -23,7 +23,7 @@ pub enum Offer {
 }
 
 impl Offer {
-    #[inline]
+    #[inline(always)]
     pub fn task(self) -> Option<Task> {
         match self {
             Offer::Bare(_) => None,
@@ -31,13 +31,13 @@ impl Offer {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_private(self) -> bool {
         !matches!(self, Offer::Known(_))
     }
 
     /// The first step in offering it to a pool. It ends with a job, a claim or [`Offer::move_out`].
-    #[inline]
+    #[inline(always)]
     pub fn move_in(self, home: HomeId) -> Result {
         match self.task() {
             Some(task) if !self.is_private() && task.is_inherited() => task.check_not_forked(),
@@ -53,7 +53,7 @@ impl Offer {
     }
 
     /// The entry to queue, or nothing if the task has been cancelled or run meanwhile.
-    #[inline]
+    #[inline(always)]
     pub fn enqueue(self) -> Option<Job> {
         match self {
             Offer::Bare(runnable) => Some(Job::Bare(runnable)),
@@ -68,11 +68,13 @@ impl Offer {
     pub fn claim(self) -> Option<Ready> {
         match self {
             Offer::Bare(runnable) => Some(Ready::Bare(runnable)),
-            Offer::Private(task) | Offer::Known(task) => self.or_move_out(task.claim(Phase::Loose).map(Ready::Task)),
+            Offer::Private(task) | Offer::Known(task) => {
+                self.or_move_out(task.claim(Phase::Loose).map(Ready::Task))
+            }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn or_move_out<T>(self, taken: Option<T>) -> Option<T> {
         if taken.is_none() {
             self.move_out();
@@ -110,8 +112,15 @@ impl Job {
         matches!(self, Job::Task(token) if *token == task.token())
     }
 
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        if let Job::Task(token) = *self {
+            Task::named(token).inspect(|task| task.prefetch(0));
+        }
+    }
+
     /// Nothing, if the entry is dead.
-    #[inline]
+    #[inline(always)]
     pub fn claim(self) -> Option<Ready> {
         match self {
             Job::Bare(runnable) => Some(Ready::Bare(runnable)),

@@ -3,79 +3,93 @@
 
 use super::handle::Handle;
 use super::local::Local;
+use super::spare;
 use super::thread::Thread;
 use crate::error::Result;
 use crate::sync::atomic::AtomicBool;
 use crate::sync::{Acquire, Release};
-use crate::sys::{memory::try_box, sanitizer};
+use crate::sys::sanitizer;
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::ptr::{NonNull, null_mut};
 
+/// The first field of a [`Waiter`], or of a callback's closure.
+#[repr(C)]
 pub struct Node {
     next: Cell<*mut Node>,
-    kind: Kind,
-}
-
-enum Kind {
-    Waiter { thread: &'static Thread, is_released: AtomicBool },
-    /// `consume` frees the node, after calling its closure if given a task.
-    Callback { consume: unsafe fn(NonNull<Node>, Option<(&Local, Handle)>) },
+    /// Frees a callback, after calling it if given a task. A waiter has none.
+    consume: Option<unsafe fn(NonNull<Node>, &Local, Option<Handle>)>,
 }
 
 /// A thread's place in a list.
-pub(super) struct Waiter(Node);
+#[repr(C)]
+pub(super) struct Waiter {
+    node: Node,
+    thread: &'static Thread,
+    is_released: AtomicBool,
+}
 
 impl Waiter {
     pub fn new(thread: &'static Thread) -> Waiter {
-        Waiter(Node { next: Cell::new(null_mut()), kind: Kind::Waiter { thread, is_released: false.into() } })
+        Waiter {
+            node: Node { next: Cell::new(null_mut()), consume: None },
+            thread,
+            is_released: false.into(),
+        }
     }
 
     /// True once whoever took it off its list has finished with it.
     pub fn is_released(&self) -> bool {
-        let released = matches!(&self.0.kind, Kind::Waiter { is_released, .. } if is_released.load(Acquire));
-        sanitizer::acquire(&self.0);
-        released
+        let is_released = self.is_released.load(Acquire);
+        sanitizer::acquire(self);
+        is_released
     }
 }
 
 /// A callback for the end of a task. It is allocated ahead, so that adding it cannot fail.
 pub struct Listener(NonNull<Node>);
 
+// SAFETY: it owns a closure that is `Send`.
+unsafe impl Send for Listener {}
+
 impl Listener {
     /// `make` is not called if there is no memory.
-    pub fn new<F: FnOnce(&Local, Handle) + Send + 'static>(make: impl FnOnce() -> F) -> Result<Listener> {
+    #[inline]
+    pub fn new<F: FnOnce(&Local, Handle) + Send + 'static>(
+        local: &Local,
+        make: impl FnOnce() -> F,
+    ) -> Result<Listener> {
         #[repr(C)]
-        struct WithClosure<F>(Node, F);
+        struct Callback<F>(Node, F);
 
-        unsafe fn consume<F: FnOnce(&Local, Handle)>(node: NonNull<Node>, call: Option<(&Local, Handle)>) {
-            // SAFETY: the node is the first field of the box made below, and is consumed once.
-            let WithClosure(_, closure) = *unsafe { Box::from_raw(node.cast::<WithClosure<F>>().as_ptr()) };
-            if let Some((local, task)) = call {
+        unsafe fn consume<F: FnOnce(&Local, Handle)>(
+            node: NonNull<Node>,
+            local: &Local,
+            task: Option<Handle>,
+        ) {
+            // SAFETY: the node is the first field of what is made below, and is consumed once.
+            let Callback::<F>(_, closure) = unsafe { spare::take(local, node.cast()) };
+            if let Some(task) = task {
                 closure(local, task);
             }
         }
-        let node = Node { next: Cell::new(null_mut()), kind: Kind::Callback { consume: consume::<F> } };
-        Ok(Listener(NonNull::from(Box::leak(try_box(|| WithClosure(node, make()))?)).cast()))
+        let node = Node { next: Cell::new(null_mut()), consume: Some(consume::<F>) };
+        spare::put(local, || Callback(node, make())).map(|callback| Listener(callback.cast()))
     }
 
     pub(super) fn call(self, local: &Local, task: Handle) {
-        ManuallyDrop::new(self).consume(Some((local, task)));
+        ManuallyDrop::new(self).consume(local, Some(task));
     }
 
-    fn consume(&mut self, call: Option<(&Local, Handle)>) {
+    fn consume(&mut self, local: &Local, task: Option<Handle>) {
         // SAFETY: `self` owns the node, and both callers use it for the last time.
-        unsafe {
-            if let Kind::Callback { consume } = self.0.as_ref().kind {
-                consume(self.0, call);
-            }
-        }
+        unsafe { self.0.as_ref().consume.map(|consume| consume(self.0, local, task)) };
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        self.consume(None);
+        Local::with(|local| self.consume(local, None));
     }
 }
 
@@ -110,7 +124,7 @@ impl Listeners {
     /// # Safety
     /// The waiter stays where it is until it has been removed or released.
     pub unsafe fn add_waiter(&mut self, waiter: &Waiter) {
-        self.push(NonNull::from(&waiter.0));
+        self.push(NonNull::from(waiter).cast());
     }
 
     pub fn add_callback(&mut self, listener: Listener) {
@@ -119,11 +133,11 @@ impl Listeners {
 
     /// False if somebody has taken it off already, and is about to release it.
     pub fn remove(&mut self, waiter: &Waiter) -> bool {
-        !self.extract(1, |node| std::ptr::eq(node, &waiter.0)).is_empty()
+        !self.extract(1, |node| std::ptr::eq(node, &waiter.node)).is_empty()
     }
 
     pub fn take_waiters(&mut self) -> Listeners {
-        self.extract(usize::MAX, |node| matches!(node.kind, Kind::Waiter { .. }))
+        self.extract(usize::MAX, |node| node.consume.is_none())
     }
 
     pub fn take_oldest(&mut self) -> Listeners {
@@ -136,16 +150,21 @@ impl Listeners {
     }
 
     /// Releases and wakes every node, all of which are waiters.
-    #[inline]
-    pub fn wake(mut self) {
+    #[inline(always)]
+    pub fn wake(self) {
+        if !self.is_empty() {
+            self.wake_each();
+        }
+    }
+
+    fn wake_each(mut self) {
         while let Some(node) = self.pop() {
-            // SAFETY: the node lives until its flag is set, and a `Thread` for ever.
-            let node = unsafe { node.as_ref() };
-            if let Kind::Waiter { thread, ref is_released } = node.kind {
-                sanitizer::release(node);
-                is_released.store(true, Release);
-                thread.unpark();
-            }
+            // SAFETY: a waiter lives until its flag is set, and a `Thread` for ever.
+            let waiter = unsafe { node.cast::<Waiter>().as_ref() };
+            let thread = waiter.thread;
+            sanitizer::release(waiter);
+            waiter.is_released.store(true, Release);
+            thread.unpark();
         }
     }
 

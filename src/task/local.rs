@@ -10,8 +10,8 @@ use crate::error::{Error, Result, Status};
 use crate::sync::ThreadKey;
 use crate::sync::spin::{Backoff, Spinner};
 use crate::sys::memory::try_box;
-use arrayvec::ArrayString;
 use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
 use std::ptr::{NonNull, null, without_provenance};
 use std::sync::LazyLock;
 
@@ -25,7 +25,7 @@ static NOBODY: LazyLock<Thread> = LazyLock::new(Thread::default);
 pub struct Local {
     pub thread: &'static Thread,
     pub last_error: Cell<Option<Error>>,
-    pub message: RefCell<ArrayString<256>>,
+    pub message: RefCell<String>,
     pub(super) frames: Frames,
     pub(super) cells: Cache,
     pub(super) spinner: Spinner,
@@ -41,8 +41,8 @@ unsafe impl Send for Provision {}
 
 impl Provision {
     pub fn new() -> Result<Provision> {
-        let thread = Thread::acquire()?;
-        Ok(Provision(try_box(|| Local::new(thread)).inspect_err(|_| thread.retire())?))
+        let (cells, thread) = (Cache::new()?, Thread::acquire()?);
+        Ok(Provision(try_box(|| Local::new(thread, cells)).inspect_err(|_| thread.retire())?))
     }
 
     pub fn thread(&self) -> &'static Thread {
@@ -59,63 +59,68 @@ impl Provision {
     }
 }
 
+/// Serves a thread for one call. Only the status of its last error outlasts it.
+pub struct StandIn(ManuallyDrop<Local>);
+
+impl Drop for StandIn {
+    #[cold]
+    #[inline(never)]
+    fn drop(&mut self) {
+        KEY.set(self.0.last_error.get().map_or(null(), |error| without_provenance(error.status as usize)));
+        // SAFETY: it is not used again. Dropping it here keeps that code out of every export.
+        unsafe { ManuallyDrop::drop(&mut self.0) };
+    }
+}
+
 impl Local {
-    fn new(thread: &'static Thread) -> Local {
+    fn new(thread: &'static Thread, cells: Cache) -> Local {
         Local {
             thread,
             last_error: Cell::new(None),
             message: RefCell::default(),
             frames: Frames::new(),
-            cells: Cache::default(),
-            spinner: Spinner::new(),
+            cells,
+            spinner: Spinner::default(),
             deferred: Deferred::default(),
             worker: Cell::new(None),
         }
     }
 
     /// Never fails: without memory, a temporary one serves for this call.
-    #[inline]
+    #[inline(always)]
     pub fn with<R>(action: impl FnOnce(&Local) -> R) -> R {
+        action(Local::current(&mut None))
+    }
+
+    /// As [`Local::with`]. The temporary one, if needed, is put in `room`.
+    #[inline(always)]
+    pub fn current(room: &mut Option<StandIn>) -> &Local {
         let local = KEY.get();
+        // SAFETY: it is this thread's, and lives until the thread ends or an enclosing call returns.
         if local.addr() > HIGHEST_STATUS {
-            // SAFETY: it is this thread's, and lives until the thread ends or an enclosing call returns.
-            action(unsafe { &*local.cast() })
+            unsafe { &*local.cast() }
         } else {
-            Local::with_first(local.addr(), action)
+            Local::attach(local.addr(), room)
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn with_first<R>(last_status: usize, action: impl FnOnce(&Local) -> R) -> R {
-        let (mut action, mut result) = (Some(action), None);
-        Local::attach(last_status, &mut |local| result = action.take().map(|action| action(local)));
-        result.expect("the action has run")
-    }
-
-    fn attach(last_status: usize, action: &mut dyn FnMut(&Local)) {
+    fn attach(last_status: usize, room: &mut Option<StandIn>) -> &Local {
         let lost_message = &"there was no memory for this thread's message";
-        let last_error = Status::from_code(last_status as i32).map(|status| Error::new(status, lost_message, &[]));
+        let last_error =
+            Status::from_code(last_status as i32).map(|status| Error::new(status, lost_message, &[]));
         let is_set_up = process::set_up();
         if let Some(Ok(Provision(local))) = is_set_up.then(Provision::new) {
             if KEY.set((&raw const *local).cast()) {
                 local.last_error.set(last_error);
-                return action(Box::leak(local));
+                return Box::leak(local);
             }
         }
-        let stand_in = Local::new(&NOBODY);
-        stand_in.last_error.set(if is_set_up { last_error } else { Some(Error::NO_MEMORY) });
-        let _lease = Lease(&stand_in);
-        KEY.set((&raw const stand_in).cast());
-        action(&stand_in);
-
-        struct Lease<'a>(&'a Local);
-
-        impl Drop for Lease<'_> {
-            fn drop(&mut self) {
-                KEY.set(self.0.last_error.get().map_or(null(), |error| without_provenance(error.status as usize)));
-            }
-        }
+        let local = &*room.insert(StandIn(ManuallyDrop::new(Local::new(&NOBODY, Cache::default())))).0;
+        local.last_error.set(if is_set_up { last_error } else { Some(Error::NO_MEMORY) });
+        KEY.set(std::ptr::from_ref(local).cast());
+        local
     }
 
     /// Fails for a stand-in, which cannot be woken or interrupted.

@@ -7,7 +7,7 @@
 //!    recycles it. Its memory stays readable for ever, so a stale [`Task`] fails on the generation.
 //! 3. The body and its context belong to whoever holds the [`Claim`]; there is at most one.
 //! 4. The outcome shares its memory with the body. It is written only by the thread that entered COMPLETING,
-//!    so a claimant reads the body *before* the transition that proves the task still NEW.
+//!    so a reader of the body looks *afterwards* whether the task is still NEW.
 //! 5. The listeners belong to whoever has locked them in `state`.
 //! 6. A queued task has a [`Home`], which cannot go away until it has been told that the task left.
 //! 7. A cancel's interrupt is a bit in the task's own `state`, not in a thread, so it can reach no other task.
@@ -26,6 +26,7 @@ mod outcome;
 mod signal;
 #[cfg_attr(loom, path = "slab_model.rs")]
 mod slab;
+mod spare;
 mod state;
 mod thread;
 mod wait;

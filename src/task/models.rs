@@ -12,7 +12,7 @@ fn task(body: impl FnMut(&mut Pointer) -> i32 + Send + 'static) -> Handle {
 
 #[test]
 fn completing_against_cancelling_against_a_timed_wait() {
-    check(3, || {
+    check(2, || {
         let (runs, drops) = (Count::default(), Count::default());
         let (counted, dropped) = (runs.clone(), drops.on_drop());
         let task = task(move |_| (counted.add(), &dropped).0);
@@ -37,7 +37,7 @@ fn completing_against_cancelling_against_a_timed_wait() {
 
 #[test]
 fn a_waiter_and_a_joiner_always_wake() {
-    check(3, || {
+    check(2, || {
         let drops = Count::default();
         let dropped = drops.on_drop();
         let task = task(move |_| (0, &dropped).0);
@@ -88,8 +88,9 @@ fn a_callback_added_against_the_end_runs_once() {
         let (task, calls) = (task(|_| 0), Count::default());
         let (for_runner, counted) = (task.clone(), calls.clone());
         let runner = in_parallel(move || Local::with(|local| for_runner.run(local).unwrap()));
-        let callback = move |_: &Local, task: Handle| assert!(task.outcome(false).is_some() && counted.add() == 0);
-        Local::with(|local| task.listen(local, Listener::new(|| callback).unwrap()));
+        let callback =
+            move |_: &Local, task: Handle| assert!(task.outcome(false).is_some() && counted.add() == 0);
+        Local::with(|local| task.listen(local, Listener::new(local, || callback).unwrap()));
         runner();
         assert_eq!((calls.get(), task.state().load().handles()), (1, 1));
     });

@@ -8,7 +8,6 @@ use super::state::{Phase, Snapshot, Stage};
 use super::wait::{Event, Patience};
 use super::work::{Hook, Pointer};
 use crate::error::{Result, error};
-use crate::sync::spin::Backoff;
 
 /// Told the error code and detail of a failure that nobody read.
 pub type FailureHook = Hook<(i32, Pointer)>;
@@ -34,19 +33,18 @@ pub enum Progress {
 
 impl Task {
     /// The state once it is past COMPLETING, which lasts for a few instructions.
-    #[inline]
+    #[inline(always)]
     pub(super) fn settled_state(self) -> Snapshot {
-        let mut backoff = Backoff::default();
-        loop {
-            let state = self.state().load();
-            if state.stage() != Stage::Completing || self.is_inherited() {
-                return state;
-            }
-            backoff.pause();
+        let (state, is_completing) =
+            (self.state().load(), |state: Snapshot| state.stage() == Stage::Completing);
+        if is_completing(state) && !self.is_inherited() {
+            self.state().wait_while(is_completing)
+        } else {
+            state
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn progress(self) -> Progress {
         let state = self.settled_state();
         match (state.stage(), state.phase()) {
@@ -89,7 +87,7 @@ impl Task {
     }
 
     /// The outcome, if there is one yet. A failure counts as read from then on. `take` moves the result out.
-    #[inline]
+    #[inline(always)]
     pub fn outcome(self, take: bool) -> Option<Outcome> {
         match self.progress() {
             Progress::Succeeded => Some(Outcome::Value(self.read_result(take))),
@@ -102,9 +100,11 @@ impl Task {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(self, local: &Local, timeout: i64, take: bool) -> Result<Outcome> {
         if let Some(outcome) = self.outcome(take) {
+            // Futures are mostly read in the order of their cells, and each is in a worker's cache.
+            self.prefetch(8);
             return Ok(outcome);
         }
         self.await_done(local, &Patience::of(timeout))?;
@@ -112,7 +112,11 @@ impl Task {
     }
 
     pub fn await_done(self, local: &Local, patience: &Patience) -> Result {
-        self.wait(local, patience, &Milestone { task: self, is_reached: |state: Snapshot| state.stage() > Stage::Completing })
+        self.wait(
+            local,
+            patience,
+            &Milestone { task: self, is_reached: |state: Snapshot| state.stage() > Stage::Completing },
+        )
     }
 
     /// Waits until the task is done, and its body and the drop of its context have returned.

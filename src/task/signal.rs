@@ -19,7 +19,12 @@ pub struct Signal {
 
 impl Signal {
     /// Calls `attempt` again after each notice until it has an answer. An answer beats an interrupt.
-    pub fn wait_for<T>(&self, local: &Local, patience: &Patience, mut attempt: impl FnMut() -> Option<T>) -> Result<T> {
+    pub fn wait_for<T>(
+        &self,
+        local: &Local,
+        patience: &Patience,
+        mut attempt: impl FnMut() -> Option<T>,
+    ) -> Result<T> {
         loop {
             let seen = self.word.load(Acquire) / NOTICE;
             if let Some(answer) = attempt() {

@@ -9,13 +9,13 @@ use crate::error::{Result, error};
 use crate::sync::table::Token;
 use crate::sync::{Acquire, Lock, Relaxed, Release};
 use crate::sys::memory;
-use arrayvec::ArrayVec;
 use std::cell::RefCell;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, AtomicU32};
 
 /// 64 KiB, a whole number of pages on every supported system.
 const BLOCK: u32 = 1024;
+const BLOCK_BYTES: usize = BLOCK as usize * size_of::<Cell>();
 const SEGMENT: u32 = 16 * BLOCK;
 const SEGMENTS: usize = (1 << Token::INDEX_BITS) / SEGMENT as usize;
 /// Free blocks that keep their pages for the next burst: 8 MiB.
@@ -31,7 +31,7 @@ static NEXT_SEGMENT: AtomicU32 = AtomicU32::new(0);
 static FIRST_OWN: AtomicU32 = AtomicU32::new(0);
 static DEPOT: AtomicPtr<Lock<Depot>> = AtomicPtr::new(null_mut());
 
-#[inline]
+#[inline(always)]
 pub fn cell(index: u32) -> Option<&'static Cell> {
     let first = CELLS.get((index / SEGMENT) as usize)?.load(Acquire);
     // SAFETY: a segment has `SEGMENT` cells for ever, and any bytes are a valid cell.
@@ -48,12 +48,18 @@ pub fn abandon_after_fork() {
     DEPOT.store(null_mut(), Relaxed);
 }
 
-/// One thread's free cells.
+/// One thread's free cells. The default one has no room yet.
 #[derive(Default)]
-pub struct Cache(RefCell<ArrayVec<u32, { 2 * BATCH }>>);
+pub struct Cache(RefCell<Vec<u32>>);
 
 impl Cache {
-    #[inline]
+    pub fn new() -> Result<Cache> {
+        let mut free = Vec::new();
+        free.try_reserve_exact(2 * BATCH)?;
+        Ok(Cache(free.into()))
+    }
+
+    #[inline(always)]
     pub fn take(&self) -> Result<(u32, &'static Cell)> {
         let mut free = self.0.borrow_mut();
         if free.is_empty() {
@@ -63,17 +69,13 @@ impl Cache {
         Ok((index, cell(index).expect("a free cell exists")))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn put(&self, index: u32) {
         if is_inherited(index) {
             return;
         }
         let mut free = self.0.borrow_mut();
-        if free.is_full() {
-            hand_back(&free[BATCH..]);
-            free.truncate(BATCH);
-        }
-        free.push(index);
+        if free.len() < free.capacity() { free.push(index) } else { spill(&mut free, index) }
     }
 }
 
@@ -84,7 +86,16 @@ impl Drop for Cache {
 }
 
 #[cold]
-fn refill(free: &mut ArrayVec<u32, { 2 * BATCH }>) -> Result {
+fn spill(free: &mut Vec<u32>, one_more: u32) {
+    let kept = free.len() / 2;
+    hand_back(&free[kept..]);
+    hand_back(&[one_more]);
+    free.truncate(kept);
+}
+
+#[cold]
+fn refill(free: &mut Vec<u32>) -> Result {
+    free.try_reserve(BATCH)?;
     depot()?.lock().hand_out(free)?;
     // Cells are popped, and rising addresses suit the prefetcher.
     free.reverse();
@@ -137,11 +148,15 @@ impl Depot {
         FIRST_OWN.load(Relaxed) + block * BLOCK
     }
 
+    fn start(block: u32) -> *mut u8 {
+        std::ptr::from_ref(cell(Self::first_index(block)).expect("a block has cells")).cast_mut().cast()
+    }
+
     fn cells(block: u32) -> impl Iterator<Item = &'static Cell> {
         (Self::first_index(block)..Self::first_index(block + 1)).filter_map(cell)
     }
 
-    fn hand_out(&mut self, out: &mut ArrayVec<u32, { 2 * BATCH }>) -> Result {
+    fn hand_out(&mut self, out: &mut Vec<u32>) -> Result {
         while out.is_empty() {
             let Some(&number) = self.stocked.last() else {
                 self.warm_up()?;
@@ -184,15 +199,13 @@ impl Depot {
 
     fn cool_down(&mut self, number: u32) {
         let block = &mut self.blocks[number as usize];
-        let uses = Self::cells(number).map(|cell| cell.state.load().generation().wrapping_sub(block.generation));
+        let uses =
+            Self::cells(number).map(|cell| cell.state.load().generation().wrapping_sub(block.generation));
         let generation = block.generation.wrapping_add(uses.max().unwrap_or(0));
         *block = Block { generation, is_listed: true, ..Block::default() };
         self.cold.push(number);
-        if let Some(first) = Self::cells(number).next() {
-            let first = std::ptr::from_ref(first).cast_mut().cast();
-            // SAFETY: every cell is free, and all that a stale handle asks of one is that it has no handles.
-            unsafe { memory::discard_pages(first, BLOCK as usize * size_of::<Cell>()) };
-        }
+        // SAFETY: every cell is free, and all that a stale handle asks of one is that it has no handles.
+        unsafe { memory::discard_pages(Self::start(number), BLOCK_BYTES) };
     }
 
     fn warm_up(&mut self) -> Result {
@@ -201,6 +214,7 @@ impl Depot {
         }
         let number = self.cold.pop().expect("a segment has blocks");
         let block = &mut self.blocks[number as usize];
+        memory::populate(Self::start(number), BLOCK_BYTES);
         Self::cells(number).for_each(|cell| cell.state.vacate(block.generation));
         block.free.fill(u64::MAX);
         block.free_count = BLOCK;
@@ -211,7 +225,11 @@ impl Depot {
     fn add_segment(&mut self) -> Result {
         let segment = NEXT_SEGMENT.load(Relaxed) as usize;
         if segment == SEGMENTS {
-            return Err(error!(NoResources, "the limit of {} live futures is reached", 1 << Token::INDEX_BITS));
+            return Err(error!(
+                NoResources,
+                "the limit of {} live futures is reached",
+                1 << Token::INDEX_BITS
+            ));
         }
         let (before, added) = (self.blocks.len(), (SEGMENT / BLOCK) as usize);
         self.blocks.try_reserve(added)?;

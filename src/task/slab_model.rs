@@ -19,6 +19,10 @@ pub fn is_inherited(_: u32) -> bool {
 pub struct Cache(());
 
 impl Cache {
+    pub fn new() -> Result<Cache> {
+        Ok(Cache(()))
+    }
+
     pub fn take(&self) -> Result<(u32, &'static Cell)> {
         let cell = Box::leak(Box::default());
         Ok(CELLS.with_borrow_mut(|cells| {

@@ -156,14 +156,14 @@ pub enum Released {
 pub struct State(AtomicU64);
 
 impl State {
-    #[inline]
+    #[inline(always)]
     pub fn load(&self) -> Snapshot {
         let snapshot = Snapshot(self.0.load(Acquire));
         sanitizer::acquire(self);
         snapshot
     }
 
-    #[inline]
+    #[inline(always)]
     fn update(&self, change: impl Fn(Snapshot) -> Option<Snapshot>) -> Transition {
         sanitizer::release(self);
         let result = self.0.fetch_update(AcqRel, Acquire, |word| Some(change(Snapshot(word))?.0));
@@ -176,19 +176,31 @@ impl State {
         self.update(|state| Some(change(state))).unwrap_or_else(|state| state)
     }
 
-    #[inline]
+    #[inline(always)]
     fn update_unlocked(&self, change: impl Fn(Snapshot) -> Snapshot) -> Snapshot {
-        let mut backoff = Backoff::default();
         loop {
             match self.update(|state| (!state.has(LOCKED)).then(|| change(state))) {
                 Ok(before) => return before,
-                Err(_) => backoff.pause(),
+                Err(_) => self.wait_while(|state| state.has(LOCKED)),
+            };
+        }
+    }
+
+    /// For a condition that lasts a few instructions.
+    #[cold]
+    pub fn wait_while(&self, lasts: fn(Snapshot) -> bool) -> Snapshot {
+        let mut backoff = Backoff::default();
+        loop {
+            backoff.pause();
+            let state = self.load();
+            if !lasts(state) {
+                return state;
             }
         }
     }
 
     /// Puts a free cell to use, with one handle. Returns its generation.
-    #[inline]
+    #[inline(always)]
     pub fn occupy(&self) -> u32 {
         let free = Snapshot(self.0.load(Relaxed));
         sanitizer::release(self);
@@ -212,10 +224,11 @@ impl State {
         self.0.fetch_add(HANDLE, Relaxed);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn release(&self, generation: u32, may_cancel: bool) -> Released {
         let strands = |state: Snapshot| may_cancel && state.handles() == 1 && state.phase() == Phase::Loose;
-        match self.update(|state| (state.is_held_in(generation) && !strands(state)).then(|| state.released())) {
+        match self.update(|state| (state.is_held_in(generation) && !strands(state)).then(|| state.released()))
+        {
             Ok(before) if before.released().is_unused() => Released::Recycle(before),
             Ok(_) => Released::Nothing,
             Err(state) if state.is_held_in(generation) => Released::CancelFirst,
@@ -224,7 +237,7 @@ impl State {
     }
 
     /// False if the task was cancelled, or claimed, first. A private task is known to no other thread.
-    #[inline]
+    #[inline(always)]
     pub fn enqueue(&self, is_private: bool) -> bool {
         if is_private {
             self.0.store(Snapshot(self.0.load(Relaxed)).in_phase(Phase::Queued).0, Release);
@@ -234,10 +247,11 @@ impl State {
     }
 
     /// Takes the right to the body. An unclaimed task is always NEW, since leaving NEW claims it.
-    #[inline]
+    #[inline(always)]
     pub fn claim(&self, generation: u32, from: Phase) -> Transition {
         self.update(|state| {
-            (state.generation() == generation && state.phase() == from).then(|| state.in_phase(Phase::Claimed))
+            (state.generation() == generation && state.phase() == from)
+                .then(|| state.in_phase(Phase::Claimed))
         })
     }
 
@@ -247,7 +261,7 @@ impl State {
     }
 
     /// Leaves NEW, which one caller wins. If the state before was unclaimed, the winner has the claim too.
-    #[inline]
+    #[inline(always)]
     pub fn leave_new(&self, generation: u32, stage: Stage, only_if: impl Fn(Snapshot) -> bool) -> Transition {
         self.update(|state| {
             (state.generation() == generation && state.stage() == Stage::New && only_if(state)).then(|| {
@@ -258,7 +272,7 @@ impl State {
 
     /// Enters a final stage, or ends the body, or both, and returns the state after. If that has listeners,
     /// the caller now has their lock and a handle, and must call [`State::unlock`].
-    #[inline]
+    #[inline(always)]
     pub fn publish(&self, stage: Option<Stage>, body_is_over: bool) -> Snapshot {
         let change = |mut state: Snapshot| {
             if let Some(stage) = stage {
@@ -308,7 +322,9 @@ impl State {
 
     /// True for the one caller that gets that handle back.
     pub fn end_loan(&self, generation: u32) -> bool {
-        self.update(|state| (state.is_held_in(generation) && state.is_lent()).then(|| state.with(LENT, false)))
-            .is_ok()
+        self.update(|state| {
+            (state.is_held_in(generation) && state.is_lent()).then(|| state.with(LENT, false))
+        })
+        .is_ok()
     }
 }

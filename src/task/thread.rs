@@ -88,6 +88,9 @@ impl ThreadRef {
     /// False if the thread has ended.
     pub(super) fn set_flag(self) -> bool {
         sanitizer::release(self.thread);
-        self.thread.flag.fetch_update(AcqRel, Acquire, |flag| (flag >> 1 == self.tenant).then_some(flag | 1)).is_ok()
+        self.thread
+            .flag
+            .fetch_update(AcqRel, Acquire, |flag| (flag >> 1 == self.tenant).then_some(flag | 1))
+            .is_ok()
     }
 }

@@ -1,10 +1,12 @@
 //! The user's code and data, in types whose constructors vouch for them, so that calling them is safe.
 #![allow(unsafe_code)]
 
+use super::local::Local;
+use super::spare;
 use crate::error::Result;
 use crate::sync::Shared;
-use crate::sys::memory::try_box;
 use std::ffi::{c_int, c_void};
+use std::ptr::NonNull;
 
 pub type RawRunnable = unsafe extern "C" fn(*mut c_void);
 pub type RawCallable = unsafe extern "C" fn(*mut c_void, *mut *mut c_void) -> c_int;
@@ -100,7 +102,8 @@ pub struct Work {
 }
 
 impl Work {
-    pub const PROMISE: Work = Work { body: Body::Missing, ctx: Pointer::NULL, drop_ctx: None, drop_result: None };
+    pub const PROMISE: Work =
+        Work { body: Body::Missing, ctx: Pointer::NULL, drop_ctx: None, drop_result: None };
 
     /// # Safety
     /// On any thread, `body` may be called with `ctx`, then `drop_ctx` once, and `drop_result` once with each
@@ -116,45 +119,29 @@ impl Work {
     }
 
     /// The library's own work. The caller passes it to a task, or calls [`Work::discard`].
-    pub(super) fn of_closure<F>(closure: F, drop_result: Option<RawRunnable>) -> Result<Work>
+    pub(super) fn of_closure<F>(local: &Local, closure: F, drop_result: Option<RawRunnable>) -> Result<Work>
     where
         F: FnMut(&mut Pointer) -> c_int + Send + 'static,
     {
-        unsafe extern "C" fn call<F: FnMut(&mut Pointer) -> c_int>(f: *mut c_void, out: *mut *mut c_void) -> c_int {
-            // SAFETY: `f` is the box below, used by one claimant at a time, and `out` is that one's own.
+        unsafe extern "C" fn call<F: FnMut(&mut Pointer) -> c_int>(
+            f: *mut c_void,
+            out: *mut *mut c_void,
+        ) -> c_int {
+            // SAFETY: `f` is allocated below, used by one claimant at a time, and `out` is that one's own.
             unsafe { (*f.cast::<F>())(&mut *out.cast()) }
         }
         unsafe extern "C" fn free<F>(f: *mut c_void) {
-            // SAFETY: `f` is the box below, and a context is dropped once.
-            drop(unsafe { Box::from_raw(f.cast::<F>()) });
+            // SAFETY: `f` is allocated below, and a context is dropped once.
+            drop(Local::with(|local| unsafe { spare::take(local, NonNull::new_unchecked(f.cast::<F>())) }));
         }
-        let ctx = Pointer(Box::into_raw(try_box(|| closure)?).cast());
+        let ctx = Pointer(spare::put(local, || closure)?.as_ptr().cast());
         Ok(Work { body: Body::Callable(call::<F>), ctx, drop_ctx: Some(free::<F>), drop_result })
-    }
-
-    /// Runs the body, and returns its error code.
-    #[inline]
-    pub(super) fn call(&self, result: &mut Pointer) -> c_int {
-        match self.body {
-            Body::Runnable(function) => {
-                Runnable(function, self.ctx).run();
-                0
-            }
-            // SAFETY: promised to `new`.
-            Body::Callable(function) => unsafe { function(self.ctx.0, &mut result.0) },
-            Body::Missing => 0,
-        }
     }
 
     /// Drops the context.
     #[inline]
     pub fn discard(&self) {
         drop(Context { pointer: self.ctx, drop: self.drop_ctx });
-    }
-
-    #[inline]
-    pub(super) fn discard_result(drop_result: Option<RawRunnable>, result: Pointer) {
-        drop(Context { pointer: result, drop: drop_result.filter(|_| result != Pointer::NULL) });
     }
 }
 
