@@ -16,6 +16,10 @@ const SOURCES: &[&str] = &[
     "src/ffi/tuning.rs",
     "src/ffi/job.rs",
     "src/ffi/completions.rs",
+    "src/ffi/group.rs",
+    "src/ffi/chain.rs",
+    "src/ffi/timers.rs",
+    "src/ffi/view.rs",
     "src/pool/stats.rs",
 ];
 const SETTINGS: &str = "src/ffi/cbindgen.toml";

@@ -10,7 +10,7 @@ TEST(core_threads_come_first_then_the_queue_then_extra_threads_then_refusal) {
     CHECK(stats(pool).threads == 2 && stats(pool).queued == 3);
     plug_workers(pool, &plug, 2);
     EQUAL(pool_execute(pool, increment, &ran), POOL_FULL);
-    CHECK(strstr(pool_last_message(), "all 4 threads") && ran == 0 && stats(pool).active_threads == 4);
+    CHECK(strstr(pool_last_message(), "the 4 threads") && ran == 0 && stats(pool).active_threads == 4);
     open_gate(&plug.gate);
     OK(pool_wait_idle(pool, POOL_FOREVER));
     pool_stats_t figures = stats(pool);

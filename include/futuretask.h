@@ -135,6 +135,11 @@ typedef struct pool_completions_t pool_completions_t;
 typedef struct pool_config_t pool_config_t;
 
 /**
+ * Tasks that are waited for, and cancelled, as one.
+ */
+typedef struct pool_group_t pool_group_t;
+
+/**
  * The duty to run one task. Its owner ends it with pool_job_run(), pool_job_cancel() or pool_execute_job().
  */
 typedef struct pool_job_t pool_job_t;
@@ -295,6 +300,30 @@ typedef pool_status (*pool_executor)(void *ctx, struct pool_job_t *job);
 typedef void (*pool_job_receiver)(void *ctx, struct pool_job_t *job);
 
 /**
+ * Handles the indices from `begin` up to but not including `end`. It returns 0, or its own error code.
+ */
+typedef int (*pool_loop_body)(void *ctx, size_t begin, size_t end);
+
+/**
+ * A pool_callable that is also lent the result of the future before it, until its own `drop_ctx` has returned.
+ */
+typedef int (*future_continuation)(void *ctx, void *input, void **result);
+
+/**
+ * What a worker is running.
+ */
+typedef struct pool_activity_t {
+  /**
+   * For how long, or -1 if it is in no task that started while the pool was observed.
+   */
+  int64_t running_ns;
+  /**
+   * What the task gave pool_name_task(), or "". It is UTF-8.
+   */
+  char name[64];
+} pool_activity_t;
+
+/**
  * Success.
  */
 #define POOL_OK 0
@@ -415,7 +444,7 @@ pool_status pool_new_with(const struct pool_config_t *config, struct pool_t **po
 pool_status pool_wait_idle(struct pool_t *pool, int64_t timeout_ns);
 
 /**
- * Refuses new tasks from now on, and lets the accepted ones run.
+ * Refuses new tasks from now on, and lets the accepted ones run. Periodic ones are cancelled.
  *
  * Returns POOL_OK or POOL_INVALID.
  */
@@ -438,6 +467,19 @@ pool_status pool_shutdown_now(struct pool_t *pool);
 pool_status pool_await_termination(struct pool_t *pool, int64_t timeout_ns);
 
 /**
+ * Keeps workers from starting queued tasks until pool_resume() or pool_free(), also after a shutdown. Running tasks
+ * go on, and may still run the subtasks that they wait for. New tasks are queued as far as there is room.
+ *
+ * Returns POOL_OK or POOL_INVALID.
+ */
+pool_status pool_pause(struct pool_t *pool);
+
+/**
+ * Undoes any number of calls of pool_pause(). Returns POOL_OK or POOL_INVALID.
+ */
+pool_status pool_resume(struct pool_t *pool);
+
+/**
  * Whether the pool has been shut down, in any way. False for POOL_INVALID.
  */
 bool pool_is_shutdown(struct pool_t *pool);
@@ -453,7 +495,8 @@ bool pool_is_terminating(struct pool_t *pool);
 bool pool_is_terminated(struct pool_t *pool);
 
 /**
- * Blocks until the pool is idle, ignoring interrupts, then shuts it down, joins its threads and frees it.
+ * Resumes the pool and cancels timers that are not due. Blocks until it is idle, ignoring interrupts, then
+ * shuts it down, joins its threads and frees it.
  * Its tasks may submit more meanwhile; other threads must have finished their calls on it. From one of its
  * own tasks or callbacks this returns at once, and the same happens afterwards. Its futures stay valid.
  *
@@ -505,6 +548,15 @@ pool_status pool_submit_runnable(struct pool_t *pool,
                                  void *result,
                                  pool_drop drop_result,
                                  struct future_t **future);
+
+/**
+ * As pool_submit_full(), with a priority from -64 to 63. Higher ones start first; other calls give 0. Any but 0 is
+ * POOL_INVALID without pool_config_set_priorities().
+ */
+pool_status pool_submit_with_priority(struct pool_t *pool,
+                                      const struct pool_task_t *task,
+                                      int32_t priority,
+                                      struct future_t **future);
 
 /**
  * Hands a future from future_new() to the pool. The caller keeps its reference. If the pool refuses, the
@@ -839,6 +891,13 @@ pool_status pool_config_set_growth(struct pool_config_t *config, int32_t order);
 pool_status pool_config_set_queue_capacity(struct pool_config_t *config, size_t capacity);
 
 /**
+ * Whether the queue is ordered by the priority given to pool_submit_with_priority(), and first in, first out within
+ * one. POOL_REJECT_DISCARD_OLDEST then drops the oldest of the least urgent tasks. Off by default.
+ */
+pool_status pool_config_set_priorities(struct pool_config_t *config,
+                                       bool enabled);
+
+/**
  * What happens to a task that finds no room: one of the POOL_REJECT_ values. After a shutdown they all refuse
  * with POOL_SHUTDOWN.
  */
@@ -1021,7 +1080,8 @@ pool_status pool_get_stats(struct pool_t *pool, size_t size, struct pool_stats_t
 POOL_MUST_USE struct pool_t *pool_wrap_executor(pool_executor execute, void *ctx, pool_drop drop_ctx);
 
 /**
- * As pool_shutdown_now(), but the queued tasks are not cancelled: `receive` gets each, in order, on this thread.
+ * As pool_shutdown_now(), but the queued tasks are not cancelled: `receive` gets each, in order, on this thread,
+ * and then each delayed one.
  *
  * Returns POOL_OK, POOL_INVALID, or POOL_NO_RESOURCES: then the rest stay queued, for another call or until
  * pool_shutdown_now() or pool_free() cancels them.
@@ -1117,6 +1177,183 @@ pool_status pool_completions_fd(struct pool_completions_t *completions,
  * Returns POOL_OK or POOL_INVALID.
  */
 pool_status pool_completions_free(struct pool_completions_t *completions);
+
+/**
+ * Makes an empty group whose tasks run on `pool`. If `fail_fast`, the first failure cancels the group. The caller
+ * frees it with pool_group_free(). In a forked child, every call on it but that one is POOL_FORKED.
+ *
+ * Returns NULL for POOL_INVALID or POOL_NO_RESOURCES.
+ */
+POOL_MUST_USE
+struct pool_group_t *pool_group_new(struct pool_t *pool,
+                                    bool fail_fast);
+
+/**
+ * As pool_submit_full(), with the group in place of a future. The group's own tasks may call this too.
+ *
+ * Returns as pool_execute() does, or POOL_CANCELLED if the group has been.
+ */
+pool_status pool_group_submit(struct pool_group_t *group, const struct pool_task_t *task);
+
+/**
+ * Blocks until every task of the group has stopped and its `drop_ctx` has returned. A worker that waits without
+ * limit runs the group's queued tasks. The group can be used again, but a failure or a cancel stays with it.
+ *
+ * Returns POOL_OK; POOL_FAILED with the first failure's code in `*error`; POOL_CANCELLED if it or one of its tasks
+ * was; or POOL_TIMEOUT, POOL_INTERRUPTED, POOL_DEADLOCK (from its own task), POOL_NO_RESOURCES or POOL_INVALID.
+ */
+pool_status pool_group_wait(struct pool_group_t *group,
+                            int64_t timeout_ns,
+                            int *error);
+
+/**
+ * Cancels and interrupts the group's tasks, and refuses new ones. It does not wait for them to stop.
+ *
+ * Returns POOL_OK or POOL_INVALID.
+ */
+pool_status pool_group_cancel(struct pool_group_t *group);
+
+/**
+ * Blocks as pool_group_wait() does, but ignoring interrupts, and frees the group. So contexts on the stack are safe.
+ *
+ * Returns POOL_OK, however the tasks ended; or POOL_DEADLOCK, POOL_NO_RESOURCES or POOL_INVALID, and frees nothing.
+ */
+pool_status pool_group_free(struct pool_group_t *group);
+
+/**
+ * Calls `body` for chunks that together cover `begin` up to `end`, on this thread and on as many workers as are
+ * free, and blocks until all have returned. Chunks have `grain` indices, or if that is 0 start large and shrink. A
+ * failure or an interrupt stops it from starting more. Loops nest, and need no room in the pool.
+ *
+ * Returns POOL_OK, POOL_FAILED with the first failure's code in `*error`, POOL_INTERRUPTED, POOL_NO_RESOURCES or
+ * POOL_INVALID (also if `begin` is above `end`).
+ */
+pool_status pool_parallel_for(struct pool_t *pool,
+                              size_t begin,
+                              size_t end,
+                              size_t grain,
+                              pool_loop_body body,
+                              void *ctx,
+                              int *error);
+
+/**
+ * Runs `function` on `pool`, even if its queue is full, once `future` has succeeded. If that fails, `*next` fails
+ * with the same code and no detail. If it is cancelled, or the pool has been shut down or freed by then, `*next`
+ * is cancelled. Each future owns its own result. The caller releases `*next`, and may release `future` at once.
+ *
+ * Returns POOL_OK, POOL_NO_RESOURCES, POOL_FORKED or POOL_INVALID.
+ */
+pool_status future_then(struct future_t *future,
+                        struct pool_t *pool,
+                        future_continuation function,
+                        void *ctx,
+                        pool_drop drop_ctx,
+                        pool_drop drop_result,
+                        struct future_t **next);
+
+/**
+ * Makes a future that succeeds once all of `futures` have. The first of them to fail or be cancelled does the same
+ * to it; a failure's detail is that one's index, cast to a pointer. They keep their results, and cancelling
+ * `*all` does not affect them. The caller releases `*all`.
+ *
+ * Returns POOL_OK, POOL_NO_RESOURCES, POOL_FORKED or POOL_INVALID.
+ */
+pool_status future_all_of(struct future_t *const *futures,
+                          size_t count,
+                          struct future_t **all);
+
+/**
+ * As future_all_of(), but it ends as the first of them to end does, with that one's index as its result or
+ * detail. A `count` of 0 is POOL_INVALID.
+ */
+pool_status future_any_of(struct future_t *const *futures, size_t count, struct future_t **any);
+
+/**
+ * Hands the task to the pool once `delay_ns` has passed, even if its queue is full then. The caller releases
+ * `*future`; cancelling that frees the timer at once. It still runs after pool_shutdown(), and is cancelled by
+ * pool_shutdown_now(), or by pool_free() if it is not due.
+ *
+ * Returns POOL_OK, POOL_SHUTDOWN, POOL_NO_RESOURCES or POOL_INVALID.
+ */
+pool_status pool_schedule(struct pool_t *pool,
+                          const struct pool_task_t *task,
+                          int64_t delay_ns,
+                          struct future_t **future);
+
+/**
+ * As pool_schedule(), and then again every `period_ns`, which is above 0. Runs never overlap; missed ones follow
+ * back to back. Their results are dropped. The first failure ends the future, and any shutdown cancels it.
+ */
+pool_status pool_schedule_at_fixed_rate(struct pool_t *pool,
+                                        const struct pool_task_t *task,
+                                        int64_t delay_ns,
+                                        int64_t period_ns,
+                                        struct future_t **future);
+
+/**
+ * As pool_schedule_at_fixed_rate(), but `period_ns` is from the end of one run to the start of the next.
+ */
+pool_status pool_schedule_with_fixed_delay(struct pool_t *pool,
+                                           const struct pool_task_t *task,
+                                           int64_t delay_ns,
+                                           int64_t period_ns,
+                                           struct future_t **future);
+
+/**
+ * Cancels and interrupts any future unless it is done within `delay_ns`. That happens on the pool's timer thread,
+ * so it needs no free worker, and does not happen once the pool has been freed. The caller may release the future.
+ *
+ * Returns POOL_OK, POOL_SHUTDOWN, POOL_NO_RESOURCES, POOL_FORKED or POOL_INVALID.
+ */
+pool_status pool_cancel_after(struct pool_t *pool,
+                              struct future_t *future,
+                              int64_t delay_ns);
+
+/**
+ * Starts timing the pool's tasks, and forgets earlier timings. The last `trace_length` tasks, which may be 0 and is
+ * at most 10,000,000, are kept for pool_write_trace(), in about 110 bytes each.
+ *
+ * Returns POOL_OK, POOL_NO_RESOURCES or POOL_INVALID.
+ */
+pool_status pool_start_observing(struct pool_t *pool,
+                                 size_t trace_length);
+
+/**
+ * Stops timing tasks, and keeps what was seen. Returns POOL_OK or POOL_INVALID.
+ */
+pool_status pool_stop_observing(struct pool_t *pool);
+
+/**
+ * Names the running task for pool_get_activity() and the trace. Up to 63 bytes are copied. It does nothing for NULL,
+ * or outside the tasks of a pool that is observed.
+ */
+void pool_name_task(const char *name);
+
+/**
+ * Gives a percentile, from 0 to 100, of the time that observed tasks were queued and of the time that they ran, to
+ * within 1%. Both are 0 if none has finished.
+ *
+ * Returns POOL_OK, POOL_NO_RESOURCES or POOL_INVALID.
+ */
+pool_status pool_get_percentile(struct pool_t *pool,
+                                double percent,
+                                int64_t *queued_ns,
+                                int64_t *running_ns);
+
+/**
+ * Tells what the worker with that index is running. Indices are below pool_stats_t's `largest_threads`.
+ *
+ * Returns POOL_OK or POOL_INVALID.
+ */
+pool_status pool_get_activity(struct pool_t *pool, size_t index, struct pool_activity_t *activity);
+
+/**
+ * Blocks while it writes the tasks that were kept to a JSON file that Perfetto opens. They stay kept.
+ *
+ * Returns POOL_OK, POOL_INVALID (also if `path` cannot be opened) or POOL_NO_RESOURCES (also if the disk is full).
+ */
+pool_status pool_write_trace(struct pool_t *pool,
+                             const char *path);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -1,6 +1,6 @@
 //! Java's task execution framework behind a C ABI. The Rust API is internal.
 //!
-//! Each module imports only those listed after it: `ffi`, `pool`, `executor`, `task`, `sync`, `sys`, `error`.
+//! Each module imports only those listed after it: `ffi`, `compose`, `pool`, `executor`, `task`, `sync`, `sys`, `error`.
 
 // The models use only part of the code.
 #![cfg_attr(loom, allow(dead_code, unused_imports))]
@@ -8,6 +8,8 @@
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("handles are 64-bit tokens, so futuretask needs a 64-bit target");
 
+#[cfg(not(loom))]
+mod compose;
 mod error;
 mod executor;
 #[cfg(not(loom))]

@@ -129,7 +129,7 @@ impl Completions {
             return Ok(completion);
         }
         let patience = Patience::of(timeout);
-        let home = local.worker().filter(|_| patience.allows_helping(local)).map(|worker| worker.home());
+        let home = patience.helped_home(local);
         loop {
             home.inspect(|_| self.0.entrance.lock().helpers += 1);
             let found = self.0.changed.wait_for(local, &patience, || {

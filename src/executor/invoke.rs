@@ -1,6 +1,6 @@
 //! invokeAll and invokeAny. Each takes over all its contexts, and returns only once every task has stopped.
 
-use super::{Executor, execute_all};
+use super::{Executor, Terms, execute_all};
 use crate::error::{Result, Status, error};
 use crate::sync::{Lock, Shared};
 use crate::task::{Handle, Listener, Local, Offer, Patience, Progress, Signal, Task, Work};
@@ -16,7 +16,10 @@ pub fn invoke_all(
     let tasks = wrap(local, works)?;
     let run = || {
         let offers = tasks.iter().take_while(|_| !patience.has_run_out()).map(|task| Offer::Private(**task));
-        match execute_all(executor, local, offers) {
+        match execute_all(executor, local, offers, &Terms { patience, ..Terms::USUAL }) {
+            (_, Some(refusal)) if refusal.status == Status::Timeout && patience.has_run_out() => {
+                return Ok(());
+            }
             (_, Some(refusal)) => return Err(refusal),
             (accepted, None) if accepted < tasks.len() => return Ok(()),
             _ => help(local, &patience, &tasks)?,
@@ -50,8 +53,8 @@ pub fn invoke_any(
             task.listen(local, listener);
         }
         let offers = tasks.iter().filter(|task| !task.is_done()).map(|task| Offer::Known(**task));
-        execute_all(executor, local, offers).1.map_or(Ok(()), Err)?;
         let patience = Patience::of(timeout);
+        execute_all(executor, local, offers, &Terms { patience, ..Terms::USUAL }).1.map_or(Ok(()), Err)?;
         help(local, &patience, &tasks)?;
         race.wait(local, &patience, |score| score.winner.is_some() || score.running == 0)
     };
@@ -129,12 +132,12 @@ fn wrap(local: &Local, mut works: impl ExactSizeIterator<Item = Work>) -> Result
 }
 
 fn help(local: &Local, patience: &Patience, tasks: &[Handle]) -> Result {
-    let may_help = |_: &&Handle| local.worker().is_some() && patience.allows_helping(local);
+    let may_help = |_: &&Handle| patience.helped_home(local).is_some();
     tasks.iter().take_while(may_help).try_for_each(|task| task.help(local).map(drop))
 }
 
 /// From the back, so that a worker freed by one cancel does not start a task that is about to get the next.
-fn stop(local: &Local, tasks: &[Handle]) {
+pub fn stop(local: &Local, tasks: &[Handle]) {
     tasks.iter().rev().for_each(|task| _ = task.cancel(local, true));
     tasks.iter().for_each(|task| _ = task.join(local, i64::MAX));
 }

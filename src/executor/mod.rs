@@ -5,10 +5,10 @@ mod completions;
 mod invoke;
 
 pub use completions::Completions;
-pub use invoke::{invoke_all, invoke_any};
+pub use invoke::{invoke_all, invoke_any, stop};
 
 use crate::error::{Error, Result};
-use crate::task::{Handle, Hook, Local, Offer, Work};
+use crate::task::{Handle, Hook, Local, Offer, Patience, Work};
 
 pub trait Executor {
     /// Takes on the duty to run or cancel the task, or fails and leaves it untouched.
@@ -16,9 +16,40 @@ pub trait Executor {
 
     /// Executes one or more of `offers`, and returns the result for the last. Any before it were accepted.
     /// The iterator may be called under a lock.
-    fn execute_some(&self, local: &Local, offers: &mut dyn Iterator<Item = Offer>) -> Option<Result> {
+    fn execute_some(
+        &self,
+        local: &Local,
+        offers: &mut dyn Iterator<Item = Offer>,
+        _: &Terms,
+    ) -> Option<Result> {
         offers.next().map(|offer| self.execute(local, offer))
     }
+
+    fn execute_on(&self, local: &Local, offer: Offer, terms: &Terms) -> Result {
+        self.execute_some(local, &mut std::iter::once(offer), terms).unwrap_or(Ok(()))
+    }
+}
+
+/// What a submitter asks of an executor that has a queue.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub priority: i32,
+    /// It ends a wait for room, if the pool's own limit has not.
+    pub patience: Patience,
+    pub if_full: IfFull,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfFull {
+    AskPolicy,
+    /// The submitter can do without it.
+    Refuse,
+    /// It was accepted long ago, by a call that has returned.
+    QueueAnyway,
+}
+
+impl Terms {
+    pub const USUAL: Terms = Terms { priority: 0, patience: Patience::FOREVER, if_full: IfFull::AskPolicy };
 }
 
 /// An executor that the user supplies.
@@ -36,8 +67,18 @@ impl Executor for Delegate {
 /// On failure `work` is still the caller's.
 #[inline(always)]
 pub fn submit(executor: &impl Executor, local: &Local, work: Work) -> Result<Handle> {
+    submit_by(
+        local,
+        work,
+        #[inline(always)]
+        |offer| executor.execute(local, offer),
+    )
+}
+
+#[inline(always)]
+pub fn submit_by(local: &Local, work: Work, execute: impl FnOnce(Offer) -> Result) -> Result<Handle> {
     let task = Handle::new(local, work)?;
-    match executor.execute(local, Offer::Private(*task)) {
+    match execute(Offer::Private(*task)) {
         Err(refusal) if task.disown(local) => Err(refusal),
         _ => Ok(task),
     }
@@ -48,10 +89,12 @@ pub fn execute_all(
     executor: &dyn Executor,
     local: &Local,
     offers: impl Iterator<Item = Offer>,
+    terms: &Terms,
 ) -> (usize, Option<Error>) {
     let mut offered = 0;
     let mut offers = offers.inspect(|_| offered += 1);
-    let refusal = std::iter::from_fn(|| executor.execute_some(local, &mut offers)).find_map(Result::err);
+    let refusal =
+        std::iter::from_fn(|| executor.execute_some(local, &mut offers, terms)).find_map(Result::err);
     drop(offers);
     (offered - usize::from(refusal.is_some()), refusal)
 }
@@ -70,7 +113,7 @@ pub fn submit_all(
             .take(tasks.capacity())
             .try_for_each(|work| Handle::new(local, work).map(|task| tasks.push(task)));
         let (accepted, refusal) =
-            execute_all(executor, local, tasks.iter().map(|task| Offer::Private(**task)));
+            execute_all(executor, local, tasks.iter().map(|task| Offer::Private(**task)), &Terms::USUAL);
         for (index, task) in tasks.into_iter().enumerate() {
             if index < accepted || !task.disown(local) {
                 accept(task);

@@ -110,6 +110,13 @@ pub extern "C" fn pool_config_set_queue_capacity(config: *mut pool_config_t, cap
     edit(config, |config| Ok(replace(&mut config.limits.capacity, capacity)))
 }
 
+/// Whether the queue is ordered by the priority given to pool_submit_with_priority(), and first in, first out within
+/// one. POOL_REJECT_DISCARD_OLDEST then drops the oldest of the least urgent tasks. Off by default.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_config_set_priorities(config: *mut pool_config_t, enabled: bool) -> pool_status {
+    edit(config, |config| Ok(replace(&mut config.setup.has_priorities, enabled)))
+}
+
 /// What happens to a task that finds no room: one of the POOL_REJECT_ values. After a shutdown they all refuse
 /// with POOL_SHUTDOWN.
 #[unsafe(no_mangle)]

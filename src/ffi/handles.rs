@@ -129,3 +129,4 @@ kind!(super::types::pool_config_t, 3, "config", fork::Heirloom<crate::pool::Conf
 kind!(super::types::pool_job_t, 4, "job");
 kind!(super::types::pool_thread_t, 5, "thread", Mortal<crate::task::ThreadRef>);
 kind!(super::types::pool_completions_t, 6, "completions", Mortal<crate::executor::Completions>);
+kind!(super::types::pool_group_t, 7, "group");

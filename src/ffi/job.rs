@@ -2,7 +2,7 @@
 
 use super::boundary::{Out, handle, hook, required, status};
 use super::handles::{self, Kind, Stored};
-use super::service::{Service, executor, with_pool};
+use super::service::{Service, executor, with_scheduler};
 use super::status::{POOL_OK, pool_status};
 use super::types::{future_t, pool_drop, pool_job_t, pool_t};
 use crate::error::{Error, Result, Status};
@@ -72,7 +72,8 @@ pub unsafe extern "C" fn pool_wrap_executor(
     })
 }
 
-/// As pool_shutdown_now(), but the queued tasks are not cancelled: `receive` gets each, in order, on this thread.
+/// As pool_shutdown_now(), but the queued tasks are not cancelled: `receive` gets each, in order, on this thread,
+/// and then each delayed one.
 ///
 /// Returns POOL_OK, POOL_INVALID, or POOL_NO_RESOURCES: then the rest stay queued, for another call or until
 /// pool_shutdown_now() or pool_free() cancels them.
@@ -84,7 +85,9 @@ pub unsafe extern "C" fn pool_shutdown_and_drain(
 ) -> pool_status {
     status(|local| {
         let receive = required(receive, &"receive")?;
-        with_pool(local, pool, |pool| pool.drain(local, |task| receive(ctx, pool_job_t::handle(task.lend()))))
+        with_scheduler(local, pool, |pool| {
+            pool.drain(local, |task| receive(ctx, pool_job_t::handle(task.lend())))
+        })
     })
 }
 

@@ -8,9 +8,11 @@
 
 mod adapter;
 mod boundary;
+mod chain;
 mod completions;
 mod config;
 mod future;
+mod group;
 mod handles;
 mod hooks;
 mod job;
@@ -19,5 +21,7 @@ mod service;
 mod status;
 mod submit;
 mod thread;
+mod timers;
 mod tuning;
 mod types;
+mod view;

@@ -2,7 +2,7 @@
 
 use super::boundary::{Out, answer, handle, status};
 use super::handles::{Kind, Stored};
-use super::service::{Lineage, Service, with_pool};
+use super::service::{Lineage, Service, with_pool, with_scheduler};
 use super::status::pool_status;
 use super::types::{pool_config_t, pool_t};
 use crate::error::Result;
@@ -10,7 +10,7 @@ use crate::pool::{Config, Pool, RunState};
 use crate::task::Local;
 
 fn open(local: &Local, config: Config) -> Result<*mut pool_t> {
-    pool_t::store(|_| Ok(Service::Pool(Lineage::new(Pool::new(local, config)?))))
+    pool_t::store(|_| Lineage::new(|| Pool::new(local, config)).map(Service::Pool))
 }
 
 /// Makes a pool of `threads` workers, started on demand, with an unbounded queue. 0 means as many as the
@@ -59,12 +59,12 @@ pub extern "C" fn pool_wait_idle(pool: *mut pool_t, timeout_ns: i64) -> pool_sta
     status(|local| with_pool(local, pool, |pool| pool.wait_idle(local, timeout_ns)))
 }
 
-/// Refuses new tasks from now on, and lets the accepted ones run.
+/// Refuses new tasks from now on, and lets the accepted ones run. Periodic ones are cancelled.
 ///
 /// Returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_shutdown(pool: *mut pool_t) -> pool_status {
-    status(|local| with_pool(local, pool, |pool| Ok(pool.shutdown(local))))
+    status(|local| with_scheduler(local, pool, |pool| Ok(pool.shutdown(local))))
 }
 
 /// Refuses new tasks, interrupts the running ones, and cancels the queued ones, whose callbacks and drops run
@@ -73,7 +73,7 @@ pub extern "C" fn pool_shutdown(pool: *mut pool_t) -> pool_status {
 /// Returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_shutdown_now(pool: *mut pool_t) -> pool_status {
-    status(|local| with_pool(local, pool, |pool| Ok(pool.shutdown_now(local))))
+    status(|local| with_scheduler(local, pool, |pool| Ok(pool.shutdown_now(local))))
 }
 
 /// Blocks until the pool has been shut down and its last task and hook have returned.
@@ -83,6 +83,21 @@ pub extern "C" fn pool_shutdown_now(pool: *mut pool_t) -> pool_status {
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_await_termination(pool: *mut pool_t, timeout_ns: i64) -> pool_status {
     status(|local| with_pool(local, pool, |pool| pool.await_termination(local, timeout_ns)))
+}
+
+/// Keeps workers from starting queued tasks until pool_resume() or pool_free(), also after a shutdown. Running tasks
+/// go on, and may still run the subtasks that they wait for. New tasks are queued as far as there is room.
+///
+/// Returns POOL_OK or POOL_INVALID.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_pause(pool: *mut pool_t) -> pool_status {
+    status(|local| with_pool(local, pool, |pool| Ok(pool.set_paused(local, true))))
+}
+
+/// Undoes any number of calls of pool_pause(). Returns POOL_OK or POOL_INVALID.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_resume(pool: *mut pool_t) -> pool_status {
+    status(|local| with_pool(local, pool, |pool| Ok(pool.set_paused(local, false))))
 }
 
 fn is_in(pool: *mut pool_t, states: impl std::ops::RangeBounds<RunState>) -> bool {
@@ -107,7 +122,8 @@ pub extern "C" fn pool_is_terminated(pool: *mut pool_t) -> bool {
     is_in(pool, RunState::Terminated..)
 }
 
-/// Blocks until the pool is idle, ignoring interrupts, then shuts it down, joins its threads and frees it.
+/// Resumes the pool and cancels timers that are not due. Blocks until it is idle, ignoring interrupts, then
+/// shuts it down, joins its threads and frees it.
 /// Its tasks may submit more meanwhile; other threads must have finished their calls on it. From one of its
 /// own tasks or callbacks this returns at once, and the same happens afterwards. Its futures stay valid.
 ///

@@ -2,8 +2,9 @@
 
 use super::handles::{Kind, Mortal, Stored};
 use super::types::pool_t;
+use crate::compose::Scheduler;
 use crate::error::{Result, error};
-use crate::executor::{Delegate, Executor};
+use crate::executor::{Delegate, Executor, Terms};
 use crate::pool::Pool;
 use crate::sync::Shared;
 use crate::sys::process::SetUp;
@@ -16,26 +17,31 @@ pub enum Service {
 }
 
 pub struct Lineage {
-    pool: Mortal<Pool>,
+    scheduler: Mortal<Scheduler>,
     succession: SetUp,
     successor: OnceLock<Shared<Lineage>>,
 }
 
 impl Lineage {
-    pub fn new(pool: Pool) -> Lineage {
-        Lineage { pool: Mortal::new(pool), succession: SetUp::new(), successor: OnceLock::new() }
+    pub fn new(make_pool: impl FnOnce() -> Result<Pool>) -> Result<Lineage> {
+        Ok(Lineage {
+            scheduler: Mortal::new(Scheduler::new(make_pool)?),
+            succession: SetUp::new(),
+            successor: OnceLock::new(),
+        })
     }
 
     #[inline]
-    pub fn current(&self, local: &Local) -> Result<&Pool> {
-        self.pool.get().or_else(|_| self.after_fork(local))
+    pub fn current(&self, local: &Local) -> Result<&Scheduler> {
+        self.scheduler.get().or_else(|_| self.after_fork(local))
     }
 
     #[cold]
-    fn after_fork(&self, local: &Local) -> Result<&Pool> {
+    fn after_fork(&self, local: &Local) -> Result<&Scheduler> {
         let mut result = Ok(());
         self.succession.ensure(|| {
-            let successor = Shared::try_new(|| self.pool.remains().successor(local).map(Lineage::new));
+            let successor =
+                Shared::try_new(|| Lineage::new(|| self.scheduler.remains().pool.successor(local)));
             result = successor.map(|successor| _ = self.successor.set(successor));
             result.is_ok()
         });
@@ -44,22 +50,36 @@ impl Lineage {
     }
 }
 
+impl Service {
+    pub fn parallelism(&self, local: &Local) -> Result<usize> {
+        match self {
+            Service::Pool(lineage) => Ok(lineage.current(local)?.pool.parallelism()),
+            Service::Delegate(_) => Ok(crate::sys::cpus::allowed()),
+        }
+    }
+}
+
 impl Executor for Service {
     #[inline(always)]
     fn execute(&self, local: &Local, offer: Offer) -> Result {
         match self {
-            Service::Pool(lineage) => lineage.current(local)?.execute(local, offer),
+            Service::Pool(lineage) => lineage.current(local)?.pool.execute(local, offer),
             Service::Delegate(delegate) => delegate.execute(local, offer),
         }
     }
 
-    fn execute_some(&self, local: &Local, offers: &mut dyn Iterator<Item = Offer>) -> Option<Result> {
+    fn execute_some(
+        &self,
+        local: &Local,
+        offers: &mut dyn Iterator<Item = Offer>,
+        terms: &Terms,
+    ) -> Option<Result> {
         match self {
             Service::Pool(lineage) => match lineage.current(local) {
-                Ok(pool) => pool.execute_some(local, offers),
+                Ok(scheduler) => scheduler.pool.execute_some(local, offers, terms),
                 Err(error) => offers.next().map(|_| Err(error)),
             },
-            Service::Delegate(delegate) => delegate.execute_some(local, offers),
+            Service::Delegate(delegate) => delegate.execute_some(local, offers, terms),
         }
     }
 }
@@ -73,6 +93,14 @@ pub unsafe fn executor<'a>(pool: *mut pool_t) -> Result<&'a Service> {
 
 /// For what only a pool with threads can do.
 pub fn with_pool<T>(local: &Local, pool: *mut pool_t, action: impl FnOnce(&Pool) -> Result<T>) -> Result<T> {
+    with_scheduler(local, pool, |scheduler| action(&scheduler.pool))
+}
+
+pub fn with_scheduler<T>(
+    local: &Local,
+    pool: *mut pool_t,
+    action: impl FnOnce(&Scheduler) -> Result<T>,
+) -> Result<T> {
     match &*pool_t::pin(pool)? {
         Service::Pool(lineage) => action(lineage.current(local)?),
         Service::Delegate(_) => {

@@ -7,7 +7,7 @@ use super::service::executor;
 use super::status::pool_status;
 use super::types::{future_t, pool_callable, pool_drop, pool_runnable, pool_t, pool_task_t};
 use crate::error::{Result, error};
-use crate::executor::{Executor, execute_all, invoke_all, invoke_any, submit, submit_all};
+use crate::executor::{Executor, Terms, execute_all, invoke_all, invoke_any, submit, submit_all, submit_by};
 use crate::task::{Body, Local, Offer, Progress, Runnable, Work};
 use std::ffi::c_void;
 
@@ -106,6 +106,24 @@ pub unsafe extern "C" fn pool_submit_runnable(
     })
 }
 
+/// As pool_submit_full(), with a priority from -64 to 63. Higher ones start first; other calls give 0. Any but 0 is
+/// POOL_INVALID without pool_config_set_priorities().
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_submit_with_priority(
+    pool: *mut pool_t,
+    task: *const pool_task_t,
+    priority: i32,
+    future: *mut *mut future_t,
+) -> pool_status {
+    let (out, terms) = (Out::new(future), Terms { priority, ..Terms::USUAL });
+    status(|local| {
+        let executor = executor(pool)?;
+        let task = submit_by(local, work(task)?, |offer| executor.execute_on(local, offer, &terms))?;
+        out.set_with(|| handles::future(task));
+        Ok(())
+    })
+}
+
 /// Hands a future from future_new() to the pool. The caller keeps its reference. If the pool refuses, the
 /// future is as it was.
 ///
@@ -135,7 +153,7 @@ pub unsafe extern "C" fn pool_execute_batch(
         let (executor, function) = (pool_t::pin(pool)?, required(function, &"function")?);
         let offers =
             slice(contexts, count, &"contexts")?.iter().map(|&ctx| Offer::Bare(Runnable::new(function, ctx)));
-        let (accepted, refusal) = execute_all(&*executor, local, offers);
+        let (accepted, refusal) = execute_all(&*executor, local, offers, &Terms::USUAL);
         out.set(accepted);
         refusal.map_or(Ok(()), Err)
     })

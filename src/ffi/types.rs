@@ -20,6 +20,9 @@ pub struct pool_thread_t;
 /// Futures in the order in which they end: Java's ExecutorCompletionService.
 pub struct pool_completions_t;
 
+/// Tasks that are waited for, and cancelled, as one.
+pub struct pool_group_t;
+
 /// A task without a result.
 pub type pool_runnable = Option<unsafe extern "C" fn(ctx: *mut c_void)>;
 

@@ -3,7 +3,7 @@
 use super::Pool;
 use super::state::{Intake, RunState};
 use crate::error::{Result, error};
-use crate::executor::Executor;
+use crate::executor::{Executor, IfFull, Terms};
 use crate::sync::Guard;
 use crate::task::{Local, Offer};
 
@@ -14,48 +14,86 @@ impl Executor for Pool {
     /// The rejection policy may run user code on this thread.
     #[inline(always)]
     fn execute(&self, local: &Local, offer: Offer) -> Result {
+        if self.view.is_on() {
+            return self.execute_observed(local, offer, &Terms::USUAL);
+        }
         offer.move_in(self.id)?;
         if self.own_worker(local).is_some_and(|worker| worker.stage(offer)) {
             return Ok(());
         }
         let mut intake = self.intake.lock();
         if !(intake.only_queues() && intake.inbox.try_push(offer)) {
-            return self.execute_in_steps(local, intake, offer);
+            return self.execute_in_steps(local, intake, offer, &Terms::USUAL);
         }
         Pool::unlock_and_summon(intake);
         Ok(())
     }
 
-    fn execute_some(&self, local: &Local, offers: &mut dyn Iterator<Item = Offer>) -> Option<Result> {
+    fn execute_some(
+        &self,
+        local: &Local,
+        offers: &mut dyn Iterator<Item = Offer>,
+        terms: &Terms,
+    ) -> Option<Result> {
         let mut offer = offers.next()?;
-        if self.own_worker(local).is_some() {
-            return Some(self.execute(local, offer));
+        if self.view.is_on() {
+            return Some(self.execute_observed(local, offer, terms));
+        }
+        if let Err(error) = offer.move_in(self.id) {
+            return Some(Err(error));
+        }
+        if terms.priority == 0 && self.own_worker(local).is_some_and(|worker| worker.stage(offer)) {
+            return Some(Ok(()));
         }
         let mut intake = self.intake.lock();
-        let mut offers = offers.take(BATCH - 1);
-        loop {
-            let result = offer.move_in(self.id).and_then(|()| self.admit(&mut intake, offer));
-            match result.ok().and_then(|()| offers.next()) {
-                Some(next) => offer = next,
-                None => return Some(self.conclude(local, intake, offer, result)),
-            }
+        let mut result = self.admit(&mut intake, offer, terms);
+        let mut rest = offers.take(BATCH - 1);
+        while let Some(next) = result.ok().and_then(|()| rest.next()) {
+            offer = next;
+            result = offer.move_in(self.id).and_then(|()| self.admit(&mut intake, offer, terms));
         }
+        Some(self.conclude(local, intake, offer, terms, result))
     }
 }
 
 impl Pool {
+    /// The time of submission goes in the task's cell, so one is made if need be.
     #[inline(never)]
-    fn execute_in_steps(&self, local: &Local, mut intake: Guard<'_, Intake>, offer: Offer) -> Result {
-        let result = self.admit(&mut intake, offer);
-        self.conclude(local, intake, offer, result)
+    fn execute_observed(&self, local: &Local, offer: Offer, terms: &Terms) -> Result {
+        let made = offer.task().is_none().then(|| offer.to_handle(local)).transpose()?;
+        let offer = made.as_ref().map_or(offer, |task| Offer::Private(**task));
+        offer.move_in(self.id)?;
+        offer.task().inspect(|task| task.set_stamp(super::view::stamp(local)));
+        let result = self.execute_in_steps(local, self.intake.lock(), offer, terms);
+        made.map(|task| task.release(local));
+        result
+    }
+
+    #[inline(never)]
+    fn execute_in_steps(
+        &self,
+        local: &Local,
+        mut intake: Guard<'_, Intake>,
+        offer: Offer,
+        terms: &Terms,
+    ) -> Result {
+        let result = self.admit(&mut intake, offer, terms);
+        self.conclude(local, intake, offer, terms, result)
     }
 
     /// Wakes a worker for what was admitted, and deals with `last` if it was not.
     #[inline]
-    fn conclude(&self, local: &Local, mut intake: Guard<'_, Intake>, last: Offer, result: Result) -> Result {
+    fn conclude(
+        &self,
+        local: &Local,
+        mut intake: Guard<'_, Intake>,
+        last: Offer,
+        terms: &Terms,
+        result: Result,
+    ) -> Result {
         if let Err(refusal) = result {
             intake.crew.summon().inspect(|worker| worker.unpark());
-            return self.reject(local, intake, last, refusal);
+            return self.reject(local, intake, last, terms, refusal);
         }
         Pool::unlock_and_summon(intake);
         Ok(())
@@ -73,25 +111,30 @@ impl Pool {
     /// The JDK's three steps. One lock covers them all, so a shutdown cannot come between two. The caller
     /// summons a worker afterwards.
     #[inline(always)]
-    pub(super) fn admit(&self, intake: &mut Intake, offer: Offer) -> Result {
-        if intake.run_state != RunState::Running {
+    pub(super) fn admit(&self, intake: &mut Intake, offer: Offer, terms: &Terms) -> Result {
+        let is_owed = terms.if_full == IfFull::QueueAnyway;
+        if intake.run_state != RunState::Running
+            && !(is_owed && intake.run_state == RunState::Shutdown && intake.holds > 0)
+        {
             return Err(error!(Shutdown, "the pool has been shut down"));
         }
+        intake.inbox.check_priority(terms.priority)?;
         intake.close_lanes();
 
         // 1. A new worker, while the pool is below its core size or prefers threads to queueing.
         let mut no_thread = None;
         if intake.crew.size() < intake.limits.eager_size() && self.wants_worker(intake) {
-            no_thread = Some(match self.start_worker(intake, Some(offer)) {
-                Ok(()) => return Ok(()),
+            let first_task = (!intake.is_paused).then_some(offer);
+            match self.start_worker(intake, first_task) {
+                Ok(()) if first_task.is_some() => return Ok(()),
                 Err(error) if intake.crew.size() == 0 => return Err(error),
-                Err(error) => error,
-            });
+                result => no_thread = result.err(),
+            }
         }
         // 2. The queue.
-        if self.has_room(intake) {
-            intake.inbox.reserve(1)?;
-            intake.inbox.push(offer);
+        if is_owed || self.has_room(intake) {
+            intake.inbox.reserve_one(terms.priority)?;
+            intake.inbox.push(offer, terms.priority);
             if intake.inbox.has_hidden_entries() {
                 self.lookout.call(true);
             }
@@ -100,10 +143,10 @@ impl Pool {
         // 3. A new worker, up to the maximum.
         match no_thread {
             Some(error) => Err(error),
-            None if intake.crew.size() < intake.limits.max => self.start_worker(intake, Some(offer)),
+            None if intake.can_grow() => self.start_worker(intake, Some(offer)),
             None => Err(error!(
                 Full,
-                "all {} threads are busy, and the queue is at its capacity of {}",
+                "none of the {} threads can take a task, and the queue is at its capacity of {}",
                 intake.crew.size(),
                 intake.limits.capacity
             )),
@@ -118,15 +161,12 @@ impl Pool {
     /// A task that a free worker is about to take uses no capacity. That is all there is to hand-off.
     #[inline]
     fn has_room(&self, intake: &mut Intake) -> bool {
-        intake.limits.is_unbounded()
-            || self.has_fewer_queued_than(
-                &mut intake.inbox,
-                intake.limits.capacity.saturating_add(intake.crew.free()),
-            )
+        let places = intake.limits.capacity.saturating_add(intake.takers());
+        intake.limits.is_unbounded() || self.has_fewer_queued_than(&mut intake.inbox, places)
     }
 
     pub(super) fn could_admit(&self, intake: &mut Intake) -> bool {
-        intake.crew.size() < intake.limits.max || self.has_room(intake)
+        intake.can_grow() || self.has_room(intake)
     }
 }
 
@@ -137,5 +177,16 @@ impl Intake {
         self.run_state == RunState::Running
             && self.limits.is_unbounded()
             && self.crew.size() >= self.limits.eager_size()
+            && !self.inbox.is_ranked()
+    }
+
+    /// The workers that are about to take a queued task each.
+    #[inline]
+    pub fn takers(&self) -> usize {
+        if self.is_paused { 0 } else { self.crew.free() }
+    }
+
+    fn can_grow(&self) -> bool {
+        !self.is_paused && self.crew.size() < self.limits.max
     }
 }

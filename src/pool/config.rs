@@ -104,6 +104,7 @@ pub enum Rejection {
 #[derive(Clone, Default)]
 pub struct Setup {
     pub prestarts: bool,
+    pub has_priorities: bool,
     pub(super) name: ArrayString<{ Setup::MAX_NAME }>,
     pub(super) stack_size: usize,
     pub affinity: Option<CpuSet>,

@@ -23,6 +23,10 @@ impl Pool {
         self.intake.lock().run_state
     }
 
+    pub fn is_shut_down(&self) -> bool {
+        self.was_shut_down.load(Relaxed)
+    }
+
     pub fn shutdown(&self, local: &Local) {
         self.advance_to(RunState::Shutdown).settle(local);
     }
@@ -46,7 +50,7 @@ impl Pool {
             loop {
                 let mut locked = self.lock();
                 if locked.queued() > 0 {
-                    Handle::reserve(local)?;
+                    Handle::reserve(local, 1)?;
                 }
                 let Some(ready) = locked.pop() else { return Ok(()) };
                 locked.intake.tally.count(Exit::Returned);
@@ -66,9 +70,10 @@ impl Pool {
             let mut locked = self.lock();
             let Some(ready) = locked.pop() else { return };
             locked.intake.tally.count(Exit::Cancelled);
+            let doomed = ready.doom();
             locked.intake.holds += 1;
             drop(locked);
-            ready.cancel(local, self.scope(Role::Chore));
+            doomed.map(|doomed| doomed.finish(local, self.scope(Role::Chore)));
             self.release_hold(local);
         }
     }
@@ -87,7 +92,12 @@ impl Pool {
         result
     }
 
-    fn release_hold(&self, local: &Local) {
+    /// Keeps the pool from terminating, and its workers from leaving after a plain shutdown.
+    pub fn hold(&self) {
+        self.intake.lock().holds += 1;
+    }
+
+    pub fn release_hold(&self, local: &Local) {
         let mut locked = self.lock();
         locked.intake.holds -= 1;
         locked.settle(local);
@@ -108,7 +118,9 @@ impl Pool {
     }
 
     pub fn wait_idle(&self, local: &Local, timeout: i64) -> Result {
-        if self.own_worker(local).is_some() {
+        if self.own_worker(local).is_some()
+            || local.helped_home() == Some(self.id) && self.lock().queued() > 0
+        {
             return Err(error!(Deadlock, "a pool's own task or callback is waiting for it to be idle"));
         }
         self.quiet.wait_for(local, &Patience::of(timeout), || self.lock().is_idle().then_some(()))
@@ -143,6 +155,7 @@ impl Pool {
         let is_deferred = is_inside && run_state != RunState::Terminated;
         let is_left_over = run_state == RunState::Stop && locked.intake.holds == 0;
         locked.intake.freeing = if is_deferred { Freeing::Deferred(farewell) } else { Freeing::Awaited };
+        locked.intake.is_paused = false;
         locked.settle(local);
         if is_left_over {
             // A drain ran out of memory half way.

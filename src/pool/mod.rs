@@ -3,20 +3,25 @@
 mod admission;
 mod config;
 mod crew;
+mod histogram;
 mod lifecycle;
 mod pace;
 mod queue;
+mod ranks;
 mod rejection;
 mod rest;
 mod state;
 mod stats;
+mod trace;
 mod tuning;
+mod view;
 mod worker;
 
 #[cfg(all(test, loom))]
 mod models;
 
 pub use config::{Config, Growth, Limits, Rejection};
+pub use lifecycle::Farewell;
 pub use state::RunState;
 pub use stats::pool_stats_t;
 
@@ -25,7 +30,7 @@ use crate::sync::fork::Heirloom;
 use crate::sync::{Lock, Shared};
 use crate::sys::memory::try_box;
 use crate::sys::thread::Environment;
-use crate::task::{HomeId, Local, Role, Scope, Signal, StopSignal};
+use crate::task::{FailureHook, HomeId, Local, Role, Scope, Signal, StopSignal};
 use config::Setup;
 use crossbeam_utils::CachePadded;
 use queue::{Front, Lookout};
@@ -45,6 +50,8 @@ pub struct Parts {
     environment: Environment,
     /// Whether admission asks how many workers are free, so that each must say so before its result shows.
     counts_free_workers: AtomicBool,
+    view: view::View,
+    trace: CachePadded<view::Trace>,
     intake: CachePadded<Lock<Intake>>,
     front: CachePadded<Front>,
     lookout: Lookout,
@@ -91,7 +98,7 @@ impl Pool {
     fn in_environment(local: &Local, config: Config, environment: Environment) -> Result<Pool> {
         static MADE: AtomicU32 = AtomicU32::new(0);
         let Config { limits, rejection, setup } = config;
-        let (inbox, front, lookout) = queue::new()?;
+        let (inbox, front, lookout) = queue::new(setup.has_priorities)?;
         let mut made = None;
         HomeId::register(|id| {
             let parts = Shared::new(|| Parts {
@@ -101,6 +108,8 @@ impl Pool {
                 setup,
                 environment,
                 counts_free_workers: limits.counts_free_workers().into(),
+                view: Default::default(),
+                trace: Default::default(),
                 intake: Lock::new(Intake::new(inbox, limits, rejection.clone())).into(),
                 front: front.into(),
                 lookout,
@@ -119,9 +128,25 @@ impl Pool {
         Ok(pool)
     }
 
+    pub fn failure_hook(&self) -> Option<&FailureHook> {
+        self.setup.on_unread_failure.as_ref()
+    }
+
+    /// How many threads a loop should use, counting its caller.
+    pub fn parallelism(&self) -> usize {
+        let Limits { core, max, .. } = self.intake.lock().limits;
+        if core == max { max } else { max.min(core.max(crate::sys::cpus::allowed())) }
+    }
+
+    /// For its callbacks.
     #[inline]
-    fn scope(&self, role: Role) -> Scope<'_> {
-        Scope { home: Some(self.id), role, stop: Some(&self.stop) }
+    pub fn scope(&self, role: Role) -> Scope<'static> {
+        Scope { home: Some(self.id), role, stop: None }
+    }
+
+    #[inline]
+    pub fn task_scope(&self, role: Role) -> Scope<'_> {
+        Scope { stop: Some(&self.stop), ..self.scope(role) }
     }
 
     #[inline]

@@ -41,6 +41,8 @@ impl Mark {
 pub struct Habits {
     pub spinner: Spinner,
     pub is_in_the_way: Cell<bool>,
+    /// The mark from its last wait, and when that ended.
+    pub last_lull: Cell<Option<(Mark, u64)>>,
     taken: Cell<u64>,
     /// Tasks taken in a row, with no other worker and no empty ring between them.
     streak: Cell<u64>,

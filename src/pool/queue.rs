@@ -4,8 +4,9 @@
 //! entry. An entry whose task was claimed by somebody else is dead, and stays until it is popped or swept.
 
 use super::Pool;
+use super::ranks::Ranks;
 use super::state::{Intake, Locked};
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::sync::atomic::AtomicU64;
 use crate::sync::ring::{self, Reader, Watcher, Writer};
 use crate::sync::{Lock, Relaxed};
@@ -35,6 +36,8 @@ pub struct Inbox {
     open_lanes: usize,
     /// It has room for all that the open lanes can hold.
     overflow: VecDeque<Job>,
+    /// If the pool has priorities, every entry is here instead.
+    ranks: Option<Ranks>,
 }
 
 /// The workers' end.
@@ -80,10 +83,17 @@ impl Lookout {
     }
 }
 
-pub fn new() -> Result<(Inbox, Front, Lookout)> {
+pub fn new(has_priorities: bool) -> Result<(Inbox, Front, Lookout)> {
     let (writer, reader, watcher) = ring::new()?;
     Ok((
-        Inbox { ring: writer, entered: 0, left_at_least: 0, open_lanes: 0, overflow: VecDeque::new() },
+        Inbox {
+            ring: writer,
+            entered: 0,
+            left_at_least: 0,
+            open_lanes: 0,
+            overflow: VecDeque::new(),
+            ranks: has_priorities.then(Ranks::new).transpose()?,
+        },
         Front {
             popped: 0.into(),
             buried: 0.into(),
@@ -97,6 +107,11 @@ impl Front {
     #[inline]
     pub fn popped(&self) -> u64 {
         self.popped.load(Relaxed)
+    }
+
+    #[inline]
+    fn count_popped(&self) {
+        self.popped.store(self.popped() + 1, Relaxed);
     }
 
     #[inline]
@@ -114,7 +129,7 @@ impl Front {
                 is_alone.then(|| outlet.ring.peek(PREFETCH).inspect(Job::prefetch));
             }
             if let Some(ready) = job.claim() {
-                self.popped.store(self.popped() + 1, Relaxed);
+                self.count_popped();
                 return Some(ready);
             }
         }
@@ -173,11 +188,38 @@ impl Inbox {
         }
     }
 
+    #[inline(always)]
+    pub fn is_ranked(&self) -> bool {
+        self.ranks.is_some()
+    }
+
+    #[inline]
+    pub fn check_priority(&self, priority: i32) -> Result {
+        match priority {
+            0 => Ok(()),
+            _ if self.is_ranked() => Ranks::check(priority),
+            _ => Err(error!(Invalid, "priority is {i}, but the pool was not made with priorities", priority)),
+        }
+    }
+
+    #[inline]
+    pub fn reserve_one(&mut self, priority: i32) -> Result {
+        match &mut self.ranks {
+            Some(ranks) => ranks.reserve(priority),
+            None => self.reserve(1),
+        }
+    }
+
     /// Needs closed lanes and reserved room.
     #[inline(always)]
-    pub fn push(&mut self, offer: Offer) {
-        if let Some(job) = offer.enqueue() {
-            self.append(job);
+    pub fn push(&mut self, offer: Offer, priority: i32) {
+        match (offer.enqueue(), &mut self.ranks) {
+            (Some(job), Some(ranks)) => {
+                ranks.push(job, priority);
+                self.entered += 1;
+            }
+            (Some(job), None) => self.append(job),
+            (None, _) => {}
         }
     }
 
@@ -190,8 +232,8 @@ impl Inbox {
             } else {
                 self.overflow.len() < self.overflow.capacity()
             };
-        if is_easy {
-            self.push(offer);
+        if let Some(job) = is_easy.then(|| offer.enqueue()).flatten() {
+            self.append(job);
         }
         is_easy
     }
@@ -199,7 +241,7 @@ impl Inbox {
     /// Whether there may be entries that the ring does not show.
     #[inline]
     pub fn has_hidden_entries(&self) -> bool {
-        !self.overflow.is_empty() || self.open_lanes > 0
+        !self.overflow.is_empty() || self.open_lanes > 0 || self.is_ranked()
     }
 
     fn release_spare_memory(&mut self, most: usize) {
@@ -269,12 +311,31 @@ impl Locked<'_> {
     /// Dead ones included.
     #[inline]
     pub fn entries(&self) -> usize {
-        self.in_ring() + self.intake.inbox.overflow.len()
+        self.in_ring()
+            + self.intake.inbox.overflow.len()
+            + self.intake.inbox.ranks.as_ref().map_or(0, |ranks| ranks.len)
     }
 
-    /// The oldest task.
+    /// The task to evict for one of that priority.
+    pub fn pop_least_urgent(&mut self, priority: i32) -> Option<Ready> {
+        if self.intake.inbox.is_ranked() {
+            self.pop_ranked(|ranks| ranks.pop_least_urgent(priority))
+        } else {
+            self.pop()
+        }
+    }
+
+    fn pop_ranked(&mut self, pop: impl Fn(&mut Ranks) -> Option<Job>) -> Option<Ready> {
+        let ranks = self.intake.inbox.ranks.as_mut()?;
+        std::iter::from_fn(|| pop(ranks)).find_map(Job::claim).inspect(|_| self.pool.front.count_popped())
+    }
+
+    /// The next task to run.
     #[inline]
     pub fn pop(&mut self) -> Option<Ready> {
+        if self.intake.inbox.is_ranked() {
+            return self.pop_ranked(Ranks::pop_most_urgent);
+        }
         loop {
             let ready = self.pool.front.pop(&mut self.outlet, false);
             if ready.is_some() || self.intake.inbox.overflow.is_empty() {
@@ -303,11 +364,13 @@ impl Locked<'_> {
                 }
             }
             overflow.retain(Job::is_alive);
+            self.intake.inbox.ranks.as_mut().map(Ranks::sweep);
             self.release_spare_memory();
         }
     }
 
     pub fn release_spare_memory(&mut self) {
         self.intake.inbox.release_spare_memory(SPARE_WHEN_ASLEEP);
+        self.intake.inbox.ranks.as_mut().map(|ranks| ranks.release_spare_memory(SPARE_WHEN_ASLEEP));
     }
 }

@@ -11,7 +11,9 @@ use crate::task::{Local, Ready};
 const DOZE: u64 = 50_000;
 /// With this many tasks, at this many nanoseconds each or faster, dozing costs less than being woken in vain.
 const STEADY_TASKS: u64 = 16;
-const STEADY: u64 = 5_000;
+const STEADY: u64 = 10_000;
+/// A worker that is back within this time has not been of real help.
+const TOKEN_EFFORT: u64 = 3_000;
 
 /// One stretch without a task.
 #[derive(Default)]
@@ -40,7 +42,9 @@ impl Worker {
     /// Waits for the next task. Returns both locks instead if the worker is to leave.
     #[inline(never)]
     pub fn seek(&self, local: &Local) -> Result<Ready, Locked<'_>> {
-        let (mut lull, mut has_dozed) = (Lull::default(), false);
+        let last_lull = self.habits.last_lull.take().filter(|(_, ended)| now() - ended < TOKEN_EFFORT);
+        let (mut lull, mut has_dozed) =
+            (Lull { mark: last_lull.map(|(mark, _)| mark), ..Lull::default() }, false);
         loop {
             let mut locked = self.pool.lock();
             locked.intake.crew.set(self.index, Activity::Busy);
@@ -53,12 +57,15 @@ impl Worker {
             let is_in_the_way = self.habits.is_in_the_way.take();
             let pace = has_dozed.then(|| lull.judge(Mark::of(&self.pool)));
             let stands_aside = has_busy_peers && pace.map_or(is_in_the_way, |(is_brisk, _)| is_brisk);
-            if let Some(ready) = (!stands_aside).then(|| locked.pop()).flatten() {
+            if let Some(ready) = (!stands_aside && locked.has_work()).then(|| locked.pop()).flatten() {
                 locked.settle(local);
+                self.habits.last_lull.set(lull.mark.map(|mark| (mark, now())));
                 return Ok(ready);
             }
 
-            let is_expendable = limits.core_times_out || staying > limits.core;
+            // A paused pool keeps a worker for what is queued, since it might fail to start another.
+            let is_needed = staying == 1 && locked.entries() > 0;
+            let is_expendable = (limits.core_times_out || staying > limits.core) && !is_needed;
             lull.expendable_since = is_expendable.then(|| lull.expendable_since.unwrap_or_else(now));
             let expiry = lull.expendable_since.map(|since| since.saturating_add(limits.keep_alive));
             if locked.is_finished() || !stands_aside && expiry.is_some_and(|expiry| now() >= expiry) {

@@ -24,6 +24,7 @@ pub struct Intake {
     pub inbox: Inbox,
     pub crew: Crew,
     pub run_state: RunState,
+    pub is_paused: bool,
     pub limits: Limits,
     pub rejection: Rejection,
     pub blocked_submitters: usize,
@@ -40,6 +41,7 @@ impl Intake {
             inbox,
             crew: Crew::default(),
             run_state: RunState::Running,
+            is_paused: false,
             limits,
             rejection,
             blocked_submitters: 0,
@@ -77,7 +79,7 @@ impl Locked<'_> {
     /// Whether a free worker should take a task.
     #[inline]
     pub fn has_work(&self) -> bool {
-        self.intake.run_state < RunState::Stop && self.entries() > 0
+        self.intake.run_state < RunState::Stop && !self.intake.is_paused && self.entries() > 0
     }
 
     /// Whether no worker will ever be needed again.
@@ -96,6 +98,7 @@ impl Locked<'_> {
         let pool = self.pool;
         let is_idle = self.is_idle();
         if is_idle
+            && self.intake.holds == 0
             && self.intake.run_state == RunState::Running
             && !matches!(self.intake.freeing, Freeing::No)
         {
@@ -115,6 +118,7 @@ impl Locked<'_> {
             self.intake.run_state = RunState::Tidying;
         }
         self.outlet.needs_both_locks = run_state >= RunState::Stop
+            || self.intake.is_paused
             || blocked_submitters > 0
             || self.intake.crew.staying() > self.intake.limits.max;
         pool.lookout

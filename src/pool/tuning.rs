@@ -2,7 +2,8 @@
 
 use super::Pool;
 use super::config::{Limits, Rejection};
-use super::state::RunState;
+use super::lifecycle::Freeing;
+use super::state::{Locked, RunState};
 use crate::error::Result;
 use crate::sync::Relaxed;
 use crate::task::{Local, Task};
@@ -15,15 +16,26 @@ impl Pool {
         let limits = locked.intake.limits;
         self.settings.with(|settings| settings.0 = limits);
         self.counts_free_workers.store(limits.counts_free_workers(), Relaxed);
+        self.reconsider(local, locked);
+        Ok(())
+    }
+
+    /// While paused, workers start no task. A pool that is being freed cannot be paused.
+    pub fn set_paused(&self, local: &Local, is_paused: bool) {
+        let mut locked = self.lock();
+        locked.intake.is_paused = is_paused && matches!(locked.intake.freeing, Freeing::No);
+        self.reconsider(local, locked);
+    }
+
+    fn reconsider(&self, local: &Local, mut locked: Locked<'_>) {
         while locked.has_work()
             && locked.queued() > locked.intake.crew.free()
-            && locked.intake.crew.size() < limits.eager_size()
+            && locked.intake.crew.size() < locked.intake.limits.eager_size()
             // The tasks have the old workers still, and the next submission tries again.
             && self.start_worker(&mut locked.intake, None).is_ok()
         {}
         locked.intake.crew.summon_all();
         locked.settle(local);
-        Ok(())
     }
 
     /// Submitters that are blocked already go on waiting.

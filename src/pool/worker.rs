@@ -3,9 +3,10 @@
 use super::Pool;
 use super::crew::{Activity, Desk};
 use super::pace::Habits;
-use super::state::Intake;
+use super::state::{Intake, RunState};
+use super::view::Stopwatch;
 use crate::error::{Result, error};
-use crate::sync::{Relaxed, Shared, spawn};
+use crate::sync::{JoinHandle, Relaxed, Shared, spawn};
 use crate::sys::thread::stack;
 use crate::task::{self, Exit, HomeId, Hook, Local, Offer, Provision, Ready, Role, Task};
 use std::cell::Cell;
@@ -52,15 +53,34 @@ impl Pool {
     }
 }
 
+impl Pool {
+    /// Starts a thread that is no worker, but is like one to the system and belongs to the pool.
+    pub fn spawn_aide(
+        &self,
+        title: &'static str,
+        body: impl FnOnce(&Local) + Send + 'static,
+    ) -> Result<JoinHandle> {
+        let (pool, provision) = (self.clone(), Provision::new()?);
+        spawn(self.setup.stack_size, move || {
+            provision.install();
+            pool.settle_thread(title);
+            Local::with(|local| local.enter(pool.scope(Role::Guest), None, || body(local)));
+        })
+    }
+
+    fn settle_thread(&self, title: impl std::fmt::Display) {
+        match self.setup.name.as_str() {
+            _ if cfg!(loom) => {}
+            "" => self.environment.adopt(format_args!("pool-{}-{title}", self.number)),
+            name => self.environment.adopt(format_args!("{name}-{title}")),
+        }
+    }
+}
+
 impl Worker {
     fn live(&self, local: &Local) {
         let (pool, index) = (&self.pool, self.index);
-        if !cfg!(loom) {
-            match pool.setup.name.as_str() {
-                "" => pool.environment.adopt(format_args!("pool-{}-{index}", pool.number)),
-                name => pool.environment.adopt(format_args!("{name}-{index}")),
-            }
-        }
+        pool.settle_thread(index);
         let mut next = self.desk.first_task.lock().take();
         let mut locked = loop {
             self.call(local, &pool.setup.on_start, index);
@@ -78,7 +98,10 @@ impl Worker {
             locked.settle(local);
             self.call(local, &pool.setup.on_stop, index);
             let mut locked = pool.lock();
-            if !locked.has_work() || locked.intake.crew.staying() >= locked.intake.limits.max {
+            if locked.entries() == 0
+                || locked.intake.run_state >= RunState::Stop
+                || locked.intake.crew.staying() >= locked.intake.limits.max
+            {
                 break locked;
             }
             locked.intake.crew.set(index, Activity::Starting);
@@ -111,8 +134,27 @@ impl Worker {
     /// False if the worker has told the crew that it is free.
     #[inline(always)]
     fn run(&self, local: &Local, ready: Ready, is_outermost: bool) -> bool {
+        if self.pool.view.is_on() {
+            self.run_observed(local, ready, is_outermost)
+        } else {
+            self.run_and_then(local, ready, is_outermost, || ())
+        }
+    }
+
+    #[inline(never)]
+    fn run_observed(&self, local: &Local, ready: Ready, is_outermost: bool) -> bool {
+        let (stamp, stopwatch) = (ready.stamp(), Stopwatch::start(&self.desk));
+        self.run_and_then(local, ready, is_outermost, || {
+            stopwatch.stop(&self.pool, &self.desk, self.index, stamp)
+        })
+    }
+
+    /// `then` runs before the outcome is visible.
+    #[inline(always)]
+    fn run_and_then(&self, local: &Local, ready: Ready, is_outermost: bool, then: impl FnOnce()) -> bool {
         let (pool, setup) = (&self.pool, &self.pool.setup);
         let count = |exit| {
+            then();
             self.desk.tally.count(exit);
             self.desk.is_active.store(!is_outermost, Relaxed);
         };
@@ -121,12 +163,12 @@ impl Worker {
         let mut is_counted_busy = true;
         let outcome = match ready {
             Ready::Bare(runnable) => {
-                local.enter(pool.scope(Role::Task), None, || runnable.run());
+                local.enter(pool.task_scope(Role::Task), None, || runnable.run());
                 count(Exit::Completed);
                 (Exit::Completed, 0)
             }
             Ready::Task(claim) => {
-                let ended = claim.run(local, pool.scope(Role::Task), setup.on_unread_failure.as_ref());
+                let ended = claim.run(local, pool.task_scope(Role::Task), setup.on_unread_failure.as_ref());
                 let outcome = (ended.exit, ended.error);
                 count(ended.exit);
                 let may_announce =
@@ -160,11 +202,17 @@ impl task::Worker for Worker {
     fn help(&self, local: &Local, task: Task) -> Result {
         if self.pool.stop.is_raised() {
             // It must not start any more, and its cancel may be due on this very thread.
-            task.cancel_if_queued_in(local, self.pool.id);
+            task.cancel_unheld(local, |task| task.cancel_if_queued_in(local, self.pool.id));
             return Ok(());
         }
         self.check_stack()?;
         if let Some(claim) = task.claim_queued() {
+            if !task.is_in(self.pool.id) {
+                // It has just been drained from here and queued elsewhere.
+                task.leave_home(local);
+                Ready::Task(claim).run(local, task::Scope::NONE, None);
+                return Ok(());
+            }
             if !self.desk.lane.lock().remove(task) {
                 self.pool.forget_entry(local, None);
             }
@@ -194,6 +242,12 @@ impl task::Worker for Worker {
             ));
         }
         Ok(())
+    }
+
+    fn name_task(&self, name: &[u8]) {
+        if self.pool.view.is_on() {
+            self.desk.diary.lock().name_task(name);
+        }
     }
 
     fn stage(&self, offer: Offer) -> bool {

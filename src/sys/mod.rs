@@ -4,6 +4,7 @@
 pub mod clock;
 pub mod cpus;
 pub mod descriptor;
+pub mod file;
 pub mod memory;
 pub mod process;
 pub mod sanitizer;
@@ -16,3 +17,19 @@ mod os;
 fn errno() -> i32 {
     std::io::Error::last_os_error().raw_os_error().unwrap_or_default()
 }
+
+/// Runs a closure when the library is loaded.
+macro_rules! at_load {
+    ($closure:expr) => {
+        #[used]
+        #[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array"))]
+        #[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func"))]
+        static AT_LOAD: extern "C" fn() = {
+            extern "C" fn run() {
+                $closure()
+            }
+            run
+        };
+    };
+}
+pub(crate) use at_load;

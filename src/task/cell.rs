@@ -105,7 +105,7 @@ impl Task {
 
     /// Whether it was made before this process was forked. It may be stale.
     #[inline]
-    pub(super) fn is_inherited(self) -> bool {
+    pub fn is_inherited(self) -> bool {
         slab::is_inherited(self.token.index())
     }
 
@@ -227,8 +227,20 @@ impl Task {
     }
 
     pub(super) fn runner(self) -> Option<&'static Thread> {
-        // SAFETY: it is null or came from `set_runner`.
-        unsafe { self.cell.runner.load(Acquire).as_ref() }
+        // SAFETY: it is null, or an odd stamp, or came from `set_runner`.
+        Some(self.cell.runner.load(Acquire))
+            .filter(|runner| runner.is_aligned())
+            .and_then(|runner| unsafe { runner.as_ref() })
+    }
+
+    /// Keeps 63 bits from its submission until it starts, in the place of its runner.
+    pub fn set_stamp(self, stamp: u64) {
+        let stamp = std::ptr::without_provenance_mut((stamp << 1 | 1) as usize);
+        let _ = self.cell.runner.compare_exchange(null_mut(), stamp, Relaxed, Relaxed);
+    }
+
+    pub(super) fn stamp(self) -> Option<u64> {
+        Some(self.cell.runner.load(Relaxed).addr() as u64).filter(|bits| bits & 1 == 1).map(|bits| bits >> 1)
     }
 
     /// For the holder of the listeners' lock. Returns also whether any are left.

@@ -14,7 +14,7 @@ use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
 
 /// The sole right to a task's body. Dropping it cancels the task, so that no future is stranded.
-pub struct Claim(Task);
+pub struct Claim(pub(super) Task);
 
 impl Task {
     /// It may be stale.
@@ -59,28 +59,27 @@ impl Claim {
     #[inline(always)]
     pub fn run(self, local: &Local, scope: Scope<'_>, if_unread: Option<&FailureHook>) -> Ended {
         let task = ManuallyDrop::new(self).0;
-        local.enter(
+        let (result, error) = local.enter(
             scope,
             Some(task),
             #[inline(always)]
-            || {
-                let (result, error) = Claim::call(task, local);
-                Claim::end(task, result, error, if_unread)
-            },
-        )
+            || (Claim::call(task, local), task.drop_context()).0,
+        );
+        Claim::end(task, local, scope, (result, error), if_unread)
     }
 
     /// Runs the body and leaves the task NEW, unless it fails or was ended meanwhile: then this is false.
     pub fn run_and_reset(self, local: &Local, scope: Scope<'_>, if_unread: Option<&FailureHook>) -> bool {
         let task = ManuallyDrop::new(self).0;
-        let ended = local.enter(scope, Some(task), || {
+        let last = local.enter(scope, Some(task), || {
             let (mut result, error) = Claim::call(task, local);
             if error == 0 {
                 task.drop_result(std::mem::replace(&mut result, Pointer::NULL));
             }
-            (error != 0 || !task.state().unclaim()).then(|| Claim::end(task, result, error, if_unread))
+            (error != 0 || !task.state().unclaim()).then(|| (task.drop_context(), (result, error)).1)
         });
-        ended.map(|ended| ended.publish().finish(local)).is_none()
+        last.map(|outcome| Claim::end(task, local, scope, outcome, if_unread).publish().finish(local))
+            .is_none()
     }
 
     #[inline(always)]
@@ -93,9 +92,15 @@ impl Claim {
         (result, error)
     }
 
+    /// Outside the task's frame, since leaving that can run user code, and none may run during COMPLETING.
     #[inline(always)]
-    fn end(task: Task, result: Pointer, error: i32, if_unread: Option<&FailureHook>) -> Ended {
-        task.drop_context();
+    fn end(
+        task: Task,
+        local: &Local,
+        scope: Scope<'_>,
+        (result, error): (Pointer, i32),
+        if_unread: Option<&FailureHook>,
+    ) -> Ended {
         match task.state().leave_new(task.token().generation(), Stage::Completing, |_| true) {
             Ok(_) => {
                 let stage = Some(task.write_outcome(result, error));
@@ -105,20 +110,18 @@ impl Claim {
                 Ended { task, stage, exit: if error == 0 { Exit::Completed } else { Exit::Failed }, error }
             }
             Err(_) => {
-                task.drop_result(result);
+                local.enter(scope, Some(task), || task.drop_result(result));
                 let (exit, error) = task.exit();
                 Ended { task, stage: None, exit, error }
             }
         }
     }
 
-    pub fn cancel(self, local: &Local, scope: Scope<'_>) {
-        ManuallyDrop::new(self).cancel_in_place(local, scope);
-    }
-
-    fn cancel_in_place(&self, local: &Local, scope: Scope<'_>) {
-        let won = self.0.state().leave_new(self.0.token().generation(), Stage::Cancelled, |_| true).is_ok();
-        self.0.end_unrun(local, scope, won.then_some(Stage::Cancelled), || ());
+    /// Cancels the task, but runs no user code and wakes nobody yet, so it can be done under a lock.
+    pub fn doom(self) -> Doomed {
+        let task = ManuallyDrop::new(self).0;
+        let won = task.state().leave_new(task.token().generation(), Stage::Cancelled, |_| true).is_ok();
+        Doomed(task, won.then_some(Stage::Cancelled))
     }
 
     /// Makes the task free-standing again, unless it has been cancelled meanwhile.
@@ -129,14 +132,24 @@ impl Claim {
             std::mem::forget(self);
             return Some(handle);
         }
-        self.cancel(local, scope);
+        self.doom().finish(local, scope);
         None
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        Local::with(|local| self.cancel_in_place(local, Scope::NONE));
+        Local::with(|local| Claim(self.0).doom().finish(local, Scope::NONE));
+    }
+}
+
+/// A claimed task that counts as done, with the stage to publish unless another thread ended it.
+#[must_use]
+pub struct Doomed(Task, Option<Stage>);
+
+impl Doomed {
+    pub fn finish(self, local: &Local, scope: Scope<'_>) {
+        self.0.end_unrun(local, scope, self.1, || ());
     }
 }
 

@@ -77,7 +77,10 @@ impl Task {
 
     fn finish_from_outside(self, local: &Local, before: Snapshot, last: Stage) {
         if !before.is_unclaimed() {
-            return self.publish(Some(last), false).finish(local);
+            let aftermath = self.publish(Some(last), false);
+            let home =
+                aftermath.calls_user().then(|| HomeId::find(self.home_index())).flatten().map(|(id, _)| id);
+            return local.enter(Scope { home, ..Scope::NONE }, None, || aftermath.finish(local));
         }
         let (id, home) =
             (before.phase() == Phase::Queued).then(|| HomeId::find(self.home_index())).flatten().unzip();
@@ -110,13 +113,27 @@ impl Task {
         self.check_runnable()?;
         let from_queue = || {
             let claim = self.claim_queued()?;
-            HomeId::find(self.home_index()).inspect(|(_, home)| home.withdraw(local, Exit::Returned));
+            self.leave_home(local);
             Some(claim)
         };
         if let Some(claim) = self.claim(Phase::Loose).or_else(from_queue) {
             claim.run(local, Scope::NONE, None).publish().finish(local);
         }
         Ok(())
+    }
+
+    /// For a thread that has claimed a queued task and is not a worker of its home.
+    pub fn leave_home(self, local: &Local) {
+        HomeId::find(self.home_index()).inspect(|(_, home)| home.withdraw(local, Exit::Returned));
+        self.move_out();
+    }
+
+    /// Calls `cancel` with a handle, unless the task has gone. It may be stale.
+    pub fn cancel_unheld(self, local: &Local, cancel: impl FnOnce(Task) -> bool) {
+        if self.state().retain_if_new(self.token().generation()) {
+            cancel(self);
+            self.release_one(local);
+        }
     }
 
     /// Runs the body without ending the task. True if it ran, succeeded, and can run again.
@@ -130,7 +147,15 @@ impl Task {
         if self.is_queued() {
             return Err(error!(Invalid, "the future is queued in a pool, which will run it once"));
         }
-        Ok(self.claim(Phase::Loose).is_some_and(|claim| Claim::run_and_reset(claim, local, scope, if_unread)))
+        // A pool that accepted it now would find it claimed, and would never run it.
+        if !self.move_in(HomeId::NOWHERE, false) {
+            return Ok(false);
+        }
+        let is_reset = self
+            .claim(Phase::Loose)
+            .is_some_and(|claim| Claim::run_and_reset(claim, local, scope, if_unread));
+        self.move_out();
+        Ok(is_reset)
     }
 
     pub fn check_runnable(self) -> Result {

@@ -55,6 +55,7 @@ pub enum Role {
 pub struct Scope<'a> {
     pub home: Option<HomeId>,
     pub role: Role,
+    /// Only for a task.
     pub stop: Option<&'a StopSignal>,
 }
 
@@ -138,6 +139,7 @@ impl Local {
         struct Visit<'a> {
             local: &'a Local,
             outer: &'a Frame,
+            is_task: bool,
             held_flag: bool,
         }
 
@@ -145,6 +147,10 @@ impl Local {
             #[inline(always)]
             fn drop(&mut self) {
                 self.local.end_handlers();
+                if self.is_task {
+                    // It was meant for the task, and ends with it.
+                    self.local.thread.take_flag();
+                }
                 self.local.frames.innermost.set(self.outer);
                 self.outer.is_covered.store(false, Relaxed);
                 if self.held_flag {
@@ -160,7 +166,12 @@ impl Local {
         let frame =
             Frame::new(task, unsafe { std::mem::transmute::<Scope<'_>, Scope<'static>>(scope) }, outer);
         outer.is_covered.store(true, Relaxed);
-        let _visit = Visit { local: self, outer, held_flag: self.thread.take_flag() };
+        let _visit = Visit {
+            local: self,
+            outer,
+            is_task: task.is_some() || scope.stop.is_some(),
+            held_flag: self.thread.take_flag(),
+        };
         self.frames.innermost.set(&frame);
         code()
     }
@@ -177,9 +188,11 @@ impl Local {
         self.all_frames().any(|frame| frame.task == Some(task))
     }
 
-    pub(super) fn is_doing_chore_for(&self, task: Task) -> bool {
-        let mut chores = self.all_frames().filter(|frame| frame.scope.role == Role::Chore);
-        chores.any(|frame| frame.scope.home.is_some_and(|home| task.is_in(home)))
+    /// The pool whose queue this thread takes tasks from: as its worker, or while emptying it.
+    #[inline]
+    pub fn helped_home(&self) -> Option<HomeId> {
+        let emptied = || self.all_frames().find(|frame| frame.scope.role == Role::Chore)?.scope.home;
+        self.worker().map(|worker| worker.home()).or_else(emptied)
     }
 
     /// The roles in which code of `home` is on this thread's stack.

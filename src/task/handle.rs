@@ -19,9 +19,9 @@ impl Handle {
         Task::create(local, work).map(Handle)
     }
 
-    /// Sees to it that this thread's next [`Handle::new`] succeeds.
-    pub fn reserve(local: &Local) -> Result {
-        local.cells.take().map(|(index, _)| local.cells.put(index))
+    /// Sees to it that this thread's next `count` tasks, small closures and listeners find memory.
+    pub fn reserve(local: &Local, count: usize) -> Result {
+        local.cells.reserve(count)
     }
 
     /// A task whose body is `closure`, which is dropped even if this fails.
@@ -32,6 +32,13 @@ impl Handle {
     ) -> Result<Handle> {
         let work = Work::of_closure(local, closure, drop_result)?;
         Handle::new(local, work).inspect_err(|_| work.discard())
+    }
+
+    /// A task that has succeeded already. `value` is not called if this fails.
+    pub fn of_value(local: &Local, value: impl FnOnce() -> Pointer) -> Result<Handle> {
+        let task = Handle::new(local, Work::PROMISE)?;
+        task.state().end_privately(task.write_outcome(value(), 0));
+        Ok(task)
     }
 
     /// Takes over a handle that has been counted already.

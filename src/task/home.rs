@@ -34,6 +34,8 @@ pub trait Worker {
     /// Fails if the stack has no room for one more task.
     fn check_stack(&self) -> Result;
 
+    fn name_task(&self, name: &[u8]);
+
     /// Queues a task with its own home, if it has a way that touches nothing shared.
     fn stage(&self, offer: Offer) -> bool;
 }
@@ -45,6 +47,9 @@ static HOMES: Table<Box<dyn Home>> = Table::new();
 pub struct HomeId(Token);
 
 impl HomeId {
+    /// No table issues it.
+    pub(super) const NOWHERE: HomeId = HomeId(Token(1));
+
     pub fn register(make: impl FnOnce(HomeId) -> Result<Box<dyn Home>>) -> Result {
         HOMES.insert(|token| make(HomeId(token))).map(drop)
     }

@@ -1,7 +1,7 @@
 //! A task on its way through a queue: offered, queued, and ready to run.
 
 use super::cell::Task;
-use super::claim::Claim;
+use super::claim::{Claim, Doomed};
 use super::frame::Scope;
 use super::handle::Handle;
 use super::home::HomeId;
@@ -42,7 +42,7 @@ impl Offer {
         match self.task() {
             Some(task) if !self.is_private() && task.is_inherited() => task.check_not_forked(),
             Some(task) if !task.move_in(home, self.is_private()) => {
-                Err(error!(Invalid, "the future has been handed to a pool already"))
+                Err(error!(Invalid, "the future is running, or has been handed to a pool already"))
             }
             _ => Ok(()),
         }
@@ -59,6 +59,10 @@ impl Offer {
             Offer::Bare(runnable) => Some(Job::Bare(runnable)),
             Offer::Private(task) | Offer::Known(task) => {
                 let job = task.state().enqueue(self.is_private()).then(|| Job::Task(task.token()));
+                if !self.is_private() && task.state().load().is_listened_to() {
+                    // A worker that waits for it may have to run it.
+                    task.with_listeners(|_, listeners| listeners.take_waiters()).wake();
+                }
                 self.or_move_out(job)
             }
         }
@@ -85,6 +89,9 @@ impl Offer {
     pub fn to_handle(self, local: &Local) -> Result<Handle> {
         match self {
             Offer::Bare(runnable) => Handle::new(local, runnable.into()),
+            Offer::Known(task) if task.is_lent() => {
+                Err(error!(Invalid, "the future has been handed to an executor already"))
+            }
             Offer::Private(task) | Offer::Known(task) => Ok(task.share()),
         }
     }
@@ -143,9 +150,12 @@ impl Ready {
         }
     }
 
-    pub fn cancel(self, local: &Local, scope: Scope<'_>) {
-        if let Ready::Task(claim) = self {
-            claim.cancel(local, scope);
-        }
+    pub fn stamp(&self) -> Option<u64> {
+        if let Ready::Task(claim) = self { claim.0.stamp() } else { None }
+    }
+
+    /// As [`Claim::doom`]. A task without a cell just vanishes.
+    pub fn doom(self) -> Option<Doomed> {
+        if let Ready::Task(claim) = self { Some(claim.doom()) } else { None }
     }
 }

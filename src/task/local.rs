@@ -171,6 +171,9 @@ mod process {
 
     static SET_UP: SetUp = SetUp::new();
 
+    // Registering first means that the host's own fork handlers run outside ours, and may call the library.
+    crate::sys::at_load!(|| _ = set_up());
+
     pub fn set_up() -> bool {
         SET_UP.ensure(|| {
             crate::sys::sanitizer::detect();

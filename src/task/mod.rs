@@ -46,4 +46,4 @@ pub use outcome::{FailureHook, Outcome, Progress};
 pub use signal::Signal;
 pub use thread::{Thread, ThreadRef};
 pub use wait::Patience;
-pub use work::{Body, Context, Hook, Pointer, Runnable, Work};
+pub use work::{Body, Context, Hook, Pointer, RawRunnable, Runnable, Work};

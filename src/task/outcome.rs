@@ -70,6 +70,12 @@ impl Task {
         state.generation() == self.token().generation() && state.phase() == Phase::Queued
     }
 
+    /// Whether it has yet to end. It may be stale.
+    pub fn is_new(self) -> bool {
+        let state = self.state().load();
+        state.generation() == self.token().generation() && state.stage() == Stage::New
+    }
+
     pub fn check_not_forked(self) -> Result {
         match self.progress() {
             Progress::Forked => Err(error!(Forked, "the task stayed behind in the parent process")),
@@ -112,53 +118,63 @@ impl Task {
     }
 
     pub fn await_done(self, local: &Local, patience: &Patience) -> Result {
-        self.wait(
-            local,
-            patience,
-            &Milestone { task: self, is_reached: |state: Snapshot| state.stage() > Stage::Completing },
-        )
+        self.wait(local, patience, |state| state.stage() > Stage::Completing)
     }
 
-    /// Waits until the task is done, and its body and the drop of its context have returned.
+    /// Whether it is done, and its body and the drop of its context have returned.
+    #[inline]
+    pub fn has_stopped(self) -> bool {
+        has_stopped(self.state().load())
+    }
+
+    pub fn await_stopped(self, local: &Local, patience: &Patience) -> Result {
+        self.wait(local, patience, has_stopped)
+    }
+
     pub fn join(self, local: &Local, timeout: i64) -> Result {
-        let is_reached = |state: Snapshot| state.phase() == Phase::Over && state.stage() > Stage::Completing;
-        self.wait(local, &Patience::of(timeout).ignoring_interrupts(), &Milestone { task: self, is_reached })
+        self.await_stopped(local, &Patience::of(timeout).ignoring_interrupts())
     }
 
     #[inline]
-    fn wait(self, local: &Local, patience: &Patience, milestone: &impl Event) -> Result {
+    fn wait(self, local: &Local, patience: &Patience, is_reached: impl Fn(Snapshot) -> bool) -> Result {
         loop {
-            self.settled_state();
-            if milestone.has_happened() {
+            let state = self.settled_state();
+            if is_reached(state) {
                 return Ok(());
             }
             if self.is_inherited() {
                 return Err(error!(Forked, "the task stayed behind in the parent process"));
             }
-            if patience.allows_helping(local) && self.help(local)? {
+            let helped = patience.helped_home(local);
+            if helped.is_some() && self.help(local)? {
                 continue;
             }
-            // A callback of a stopping pool would otherwise wait for the cancel that comes after it.
-            if self.is_queued() && local.is_doing_chore_for(self) && self.cancel_if_unstarted(local) {
-                continue;
-            }
-            if self.state().load().phase() == Phase::Claimed && local.is_inside(self) {
+            if state.phase() == Phase::Claimed && local.is_inside(self) {
                 return Err(error!(Deadlock, "the future's own task is waiting for it"));
             }
             patience.check(local)?;
-            local.block_on(milestone, patience);
+            let can_help = |state: Snapshot| {
+                state.phase() == Phase::Queued && helped.is_some_and(|home| self.is_in(home))
+            };
+            local.block_on(
+                &Milestone { task: self, is_reached: |state| is_reached(state) || can_help(state) },
+                patience,
+            );
         }
     }
 
     /// Runs it, if it is queued in the pool that this thread works for. False if it is not. It may be stale.
     #[inline]
     pub fn help(self, local: &Local) -> Result<bool> {
-        match local.worker() {
-            Some(worker) if self.is_queued() && self.is_in(worker.home()) => {
-                worker.help(local, self).map(|()| true)
-            }
-            _ => Ok(false),
+        let Some(home) = local.helped_home().filter(|&home| self.is_queued() && self.is_in(home)) else {
+            return Ok(false);
+        };
+        match local.worker().filter(|worker| worker.home() == home) {
+            Some(worker) => worker.help(local, self)?,
+            // A callback of a stopping pool would otherwise wait for the cancel that comes after it.
+            None => self.cancel_unheld(local, |task| task.cancel_if_queued_in(local, home)),
         }
+        Ok(true)
     }
 
     pub(super) fn with_listeners<R>(self, edit: impl FnOnce(Snapshot, &mut Listeners) -> R) -> R {
@@ -167,6 +183,11 @@ impl Task {
         self.state().unlock(has_listeners, false);
         result
     }
+}
+
+#[inline]
+fn has_stopped(state: Snapshot) -> bool {
+    state.phase() == Phase::Over && state.stage() > Stage::Completing
 }
 
 struct Milestone<F> {

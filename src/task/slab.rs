@@ -59,6 +59,14 @@ impl Cache {
         Ok(Cache(free.into()))
     }
 
+    pub fn reserve(&self, count: usize) -> Result {
+        let mut free = self.0.borrow_mut();
+        while free.len() < count {
+            refill(&mut free)?;
+        }
+        Ok(())
+    }
+
     #[inline(always)]
     pub fn take(&self) -> Result<(u32, &'static Cell)> {
         let mut free = self.0.borrow_mut();
@@ -157,7 +165,8 @@ impl Depot {
     }
 
     fn hand_out(&mut self, out: &mut Vec<u32>) -> Result {
-        while out.is_empty() {
+        let had = out.len();
+        while out.len() == had {
             let Some(&number) = self.stocked.last() else {
                 self.warm_up()?;
                 continue;
@@ -170,7 +179,7 @@ impl Depot {
                     *word &= *word - 1;
                 }
             }
-            block.free_count -= out.len() as u32;
+            block.free_count -= (out.len() - had) as u32;
             if block.free_count == 0 {
                 block.is_listed = false;
                 self.stocked.pop();

@@ -31,5 +31,9 @@ impl Cache {
         }))
     }
 
+    pub fn reserve(&self, _: usize) -> Result {
+        Ok(())
+    }
+
     pub fn put(&self, _: u32) {}
 }

@@ -221,7 +221,18 @@ impl State {
 
     /// For a caller that has a handle or the claim.
     pub fn retain_unchecked(&self) {
-        self.0.fetch_add(HANDLE, Relaxed);
+        let retained = self.update(|state| (state.0 & HANDLES != HANDLES).then(|| state.retained()));
+        assert!(retained.is_ok(), "too many handles");
+    }
+
+    /// For a caller that has neither.
+    pub fn retain_if_new(&self, generation: u32) -> bool {
+        let is_in_use = |state: Snapshot| state.handles() > 0 || state.phase() != Phase::Loose;
+        self.update(|state| {
+            let is_new = state.generation() == generation && state.stage() == Stage::New && is_in_use(state);
+            (is_new && state.0 & HANDLES != HANDLES).then(|| state.retained())
+        })
+        .is_ok()
     }
 
     #[inline(always)]
@@ -244,6 +255,12 @@ impl State {
             return true;
         }
         self.update(|state| (state.phase() == Phase::Loose).then(|| state.in_phase(Phase::Queued))).is_ok()
+    }
+
+    /// All of a task's life at once, for one that no other thread knows.
+    pub fn end_privately(&self, stage: Stage) {
+        sanitizer::release(self);
+        self.0.store(Snapshot(self.0.load(Relaxed)).in_stage(stage).in_phase(Phase::Over).0, Release);
     }
 
     /// Takes the right to the body. An unclaimed task is always NEW, since leaving NEW claims it.

@@ -1,6 +1,7 @@
 //! The one way in which a caller blocks.
 #![allow(unsafe_code)]
 
+use super::home::HomeId;
 use super::listeners::{Listeners, Waiter};
 use super::local::Local;
 use crate::error::{Result, error};
@@ -38,10 +39,15 @@ impl Patience {
         self.deadline.is_some_and(|deadline| deadline == 0 || now() >= deadline)
     }
 
-    /// Whether a worker may spend this wait running the tasks that it waits for.
+    /// The pool whose queued tasks this thread may deal with itself, if it is waiting for them.
     #[inline]
-    pub fn allows_helping(&self, local: &Local) -> bool {
-        self.deadline.is_none() && !self.is_interrupted(local)
+    pub fn helped_home(&self, local: &Local) -> Option<HomeId> {
+        local.helped_home().filter(|_| self.deadline.is_none() && !self.is_interrupted(local))
+    }
+
+    /// Whichever runs out first.
+    pub fn or_sooner(self, other: Patience) -> Patience {
+        if other.deadline.unwrap_or(u64::MAX) < self.deadline.unwrap_or(u64::MAX) { other } else { self }
     }
 
     /// An interrupt beats a timeout.

@@ -1,0 +1,189 @@
+/* No thread, no memory and no address space. It replaces libc's functions, so sanitizers cannot run it. */
+#include "probe.h"
+#include <dlfcn.h>
+#include <errno.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+static atomic_int threads_allowed = 1 << 30;
+
+int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*body)(void *), void *argument) {
+    int (*real)(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
+    *(void **)&real = dlsym(RTLD_NEXT, "pthread_create");
+    if (threads_allowed == 0) return EAGAIN;
+    threads_allowed--;
+    return real(thread, attributes, body, argument);
+}
+
+static atomic_long allocations, first_failure = -1, last_failure = -1;
+
+static bool must_fail(void) {
+    long number = allocations++;
+    return number >= first_failure && number <= last_failure;
+}
+
+void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t), *__libc_memalign(size_t, size_t);
+void *malloc(size_t size) { return must_fail() ? errno = ENOMEM, NULL : __libc_malloc(size); }
+void *calloc(size_t count, size_t size) { return must_fail() ? errno = ENOMEM, NULL : __libc_calloc(count, size); }
+void *realloc(void *old, size_t size) { return must_fail() ? errno = ENOMEM, NULL : __libc_realloc(old, size); }
+int posix_memalign(void **out, size_t alignment, size_t size) {
+    return must_fail() || !(*out = __libc_memalign(alignment, size)) ? ENOMEM : 0;
+}
+
+static int in_child(int (*body)(void)) {
+    int status;
+    pid_t child = fork();
+    if (child == 0) alarm(60), _exit(body());
+    EQUAL(waitpid(child, &status, 0), child);
+    CHECK(WIFEXITED(status));
+    return WEXITSTATUS(status);
+}
+
+static bool accepted(pool_status status) {
+    CHECK(status == POOL_OK || (status == POOL_NO_RESOURCES && pool_last_error() == status && *pool_last_message()));
+    return status == POOL_OK;
+}
+
+static bool made(void *handle) { return accepted(handle ? POOL_OK : pool_last_error()) && (CHECK(handle), true); }
+
+static void ignore_future(void *ctx, future_t *future) { (void)ctx, (void)future; }
+static void run_job(void *ctx, pool_job_t *job) { OK(ctx ? POOL_INVALID : pool_job_run(job)); }
+
+static int do_chunk(void *ctx, size_t begin, size_t end) { return ctx || begin > end; }
+static int never_continue(void *ctx, void *input, void **result) { return (void)ctx, (void)input, (void)result, abort(), 1; }
+
+static int submit_and_get(void *pool, void **result) {
+    future_t *future = pool_submit(pool, echo, NULL);
+    pool_status status = made(future) ? future_get(future, result) : POOL_OK;
+    accepted(status);
+    return future_release(future);
+}
+
+/* Returns whether an allocation was made to fail. */
+static int use_everything(void) {
+    static probe_t probes[1300], invoked[4];
+    static bool was_accepted[COUNT(probes)];
+    atomic_int hook_drops = 0, callback_drops = 0;
+    allocations = 0;
+    pool_t *pool = NULL;
+    pool_config_t *config = pool_config_new();
+    bool has_hook = made(config) && accepted(pool_config_before_task(config, nothing, &hook_drops, increment));
+    if (config) OK(pool_config_set_threads(config, 2, 2));
+    if (config) accepted(pool_new_with(config, &pool));
+    OK(pool_config_free(config));
+    pool_completions_t *completions = pool_completions_new();
+    pool_thread_t *thread = pool_thread_current();
+    if (made(thread)) OK(pool_thread_free(thread));
+    if (accepted(pool_add_interrupt_callback(nothing, NULL))) OK(pool_remove_interrupt_callback(nothing, NULL));
+
+    if (made(completions) && pool) {
+        future_t *future = pool_submit(pool, submit_and_get, pool);
+        bool has_callback = made(future) && accepted(future_on_done(future, ignore_future, &callback_drops, increment));
+        if (future) OK(finish(future));
+        pool_task_t tasks[4];
+        for (int i = 0; i < 4; i++) tasks[i] = probe_task(&invoked[i]);
+        accepted(pool_invoke_all(pool, tasks, 2, POOL_FOREVER, NULL));
+        accepted(pool_invoke_any(pool, tasks + 2, 2, POOL_FOREVER, NULL, NULL));
+        for (int i = 0; i < 4; i++) EQUAL(invoked[i].drops, 1);
+
+        static probe_t timed, member, link;
+        pool_task_t timed_task = probe_task(&timed), member_task = probe_task(&member);
+        future_t *timer, *next = NULL, *all = NULL;
+        pool_group_t *group = pool_group_new(pool, true);
+        bool has_member = made(group) && accepted(pool_group_submit(group, &member_task));
+        accepted(pool_start_observing(pool, 10));
+        accepted(pool_parallel_for(pool, 0, 100, 1, do_chunk, NULL, NULL));
+        if (accepted(pool_schedule(pool, &timed_task, POOL_FOREVER, &timer))) {
+            accepted(future_then(timer, pool, never_continue, &link, probe_drop, NULL, &next));
+            accepted(future_all_of(&timer, 1, &all));
+            CHECK(future_cancel(timer, false));
+        }
+        accepted(pool_write_trace(pool, "/dev/null"));
+        OK(pool_stop_observing(pool) || pool_group_free(group) || future_release(timer) || future_release(next) || future_release(all));
+        CHECK(member.drops == has_member && timed.drops == !!timer && link.drops == !!next);
+
+        plug_t plug = {0};
+        for (int i = 0; i < 2; i++) accepted(pool_execute(pool, plug_run, &plug));
+        for (size_t i = 0; i < COUNT(probes); i++) {
+            pool_task_t task = probe_task(&probes[i]);
+            was_accepted[i] = accepted(i % 400 == 0 ? pool_submit_runnable(pool, probe_run, &probes[i], probe_drop, NULL, NULL, NULL)
+                                       : i % 2      ? try_submit(pool, &probes[i], NULL)
+                                                    : pool_completions_submit(completions, pool, &task, NULL, NULL));
+        }
+        open_gate(&plug.gate);
+        OK(pool_wait_idle(pool, POOL_FOREVER));
+        accepted(pool_shutdown_and_drain(pool, run_job, NULL));
+        for (size_t i = 0; i < COUNT(probes); i++) CHECK(probes[i].runs == was_accepted[i] && probes[i].drops == was_accepted[i]);
+        EQUAL(callback_drops, has_callback);
+    }
+    OK(pool_completions_free(completions) || pool_free(pool));
+    EQUAL(hook_drops, has_hook);
+    return allocations > first_failure;
+}
+
+/* First, so that each child is new to the library, and its first allocations fail too. */
+TEST(each_allocation_can_fail_once_or_for_good) {
+    long tried = 0;
+    for (bool has_failed = true; has_failed; tried++) {
+        first_failure = last_failure = tried;
+        allocations = 1L << 40;
+        has_failed = in_child(use_everything);
+        last_failure = 1L << 39;
+        in_child(use_everything);
+    }
+    first_failure = last_failure = -1;
+    CHECK(tried > 30);
+}
+
+TEST(a_task_is_refused_only_if_no_worker_could_run_it) {
+    pool_t *pool = build(configure(3, 4, 1, POOL_REJECT_CALLER_RUNS));
+    probe_t refused = {0}, queued = {0};
+    plug_t plug = {0};
+    threads_allowed = 0;
+    EQUAL(try_submit(pool, &refused, NULL), POOL_NO_RESOURCES);
+    CHECK(strstr(pool_last_message(), "pthread_create") && pool_prestart(pool, 1, NULL) == POOL_NO_RESOURCES);
+    threads_allowed = 2;
+    plug_workers(pool, &plug, 2);
+    future_t *future = submit(pool, &queued);
+    EQUAL(try_submit(pool, &refused, NULL), POOL_NO_RESOURCES);
+    CHECK(stats(pool).threads == 2 && stats(pool).largest_threads == 2 && stats(pool).queued == 1);
+    threads_allowed = 1 << 30;
+    OK(run_on(pool, echo, NULL) || finish(future));
+    EQUAL(stats(pool).threads, 3);
+    open_gate(&plug.gate);
+    OK(pool_free(pool));
+    EQUAL(refused.runs + refused.drops, 0);
+}
+
+TEST(a_pool_that_cannot_prestart_is_not_made) {
+    atomic_int terminations = 0;
+    pool_config_t *config = configure(3, 3, 1, POOL_REJECT_ERROR);
+    pool_t *pool;
+    OK(pool_config_set_prestart(config, true) || pool_config_on_terminated(config, nothing, &terminations, increment));
+    threads_allowed = 2;
+    CHECK(pool_new_with(config, &pool) == POOL_NO_RESOURCES && !pool);
+    threads_allowed = 1 << 30;
+    OK(pool_config_free(config));
+    EQUAL(terminations, 1);
+}
+
+static int fill_the_address_space(void) {
+    for (int with_cells = 0; with_cells < 2; with_cells++) {
+        pool_t *pool = pool_new(1);
+        plug_t plug = {0};
+        atomic_int ran = 0;
+        int count = 0;
+        plug_workers(pool, &plug, 1);
+        struct rlimit limit = {(process_figure("VmSize:") << 10) + (64 << 20), RLIM_INFINITY};
+        EQUAL(setrlimit(RLIMIT_AS, &limit), 0);
+        while (accepted(pool_execute_full(pool, increment, &ran, with_cells ? nothing : NULL))) count++;
+        open_gate(&plug.gate);
+        OK(pool_free(pool));
+        CHECK(count > 100000 && ran == count);
+        limit.rlim_cur = RLIM_INFINITY;
+        EQUAL(setrlimit(RLIMIT_AS, &limit), 0);
+    }
+    return 0;
+}
+
+TEST(a_full_address_space_refuses_new_tasks_and_runs_the_accepted_ones) { EQUAL(in_child(fill_the_address_space), 0); }

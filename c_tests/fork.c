@@ -1,0 +1,141 @@
+/* A forked child can use the pools that it inherits. */
+#include "probe.h"
+#include <sys/wait.h>
+
+static void await_success(pid_t child) {
+    int status;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
+#define IN_CHILD(code)                                                                                                \
+    do {                                                                                                              \
+        pid_t child = fork();                                                                                         \
+        if (child == 0) {                                                                                             \
+            alarm(60);                                                                                                \
+            code;                                                                                                     \
+            _exit(0);                                                                                                 \
+        }                                                                                                             \
+        await_success(child);                                                                                         \
+    } while (0)
+
+static void check_left_behind(future_t *future) {
+    CHECK(future_is_done(future) && !future_cancel(future, true) && !future_is_cancelled(future));
+    CHECK(future_state(future) == FUTURE_FORKED && !future_complete(future, NULL));
+    EQUAL(future_get(future, NULL), POOL_FORKED);
+    EQUAL(future_join(future, POOL_FOREVER), POOL_FORKED);
+    EQUAL(future_run(future), POOL_FORKED);
+    OK(future_release(future));
+}
+
+static void check_as_new(pool_t *pool) {
+    pool_stats_t figures = stats(pool);
+    CHECK(figures.threads == 0 && figures.queued == 0 && figures.max_threads == 1 && figures.queue_capacity == 7);
+    OK(run_on(pool, echo, NULL));
+}
+
+TEST(unfinished_futures_stay_behind_and_finished_ones_come_along) {
+    pool_t *pool = pool_new(1), *closed = pool_new(1);
+    pool_completions_t *completions = pool_completions_new();
+    gate_t gate = 0;
+    probe_t done = {0}, running = {.gate = &gate}, queued = {0}, loose = {0};
+    future_t *finished = submit(pool, &done);
+    future_t *unfinished[] = {submit_and_start(pool, &running), submit(pool, &queued), free_standing(&loose)};
+    OK(pool_set_queue_capacity(pool, 7) || pool_shutdown(closed));
+    IN_CHILD({
+        EQUAL(pool_execute_future(pool, unfinished[2]), POOL_FORKED);
+        EQUAL(pool_completions_take(completions, POOL_FOREVER, NULL, NULL), POOL_FORKED);
+        for (int i = 0; i < 3; i++) check_left_behind(unfinished[i]);
+        OK(finish(finished));
+        check_as_new(pool);
+        IN_CHILD(check_as_new(pool); OK(pool_free(pool)));
+        EQUAL(pool_execute(closed, nothing, NULL), POOL_SHUTDOWN);
+        OK(pool_free(pool) || pool_free(closed) || pool_completions_free(completions));
+        CHECK(done.result_drops == 1 && running.drops + queued.runs + queued.drops + loose.drops == 0);
+    });
+    open_gate(&gate);
+    OK(future_run(unfinished[2]) || finish(finished));
+    for (int i = 0; i < 3; i++) OK(finish(unfinished[i]));
+    OK(pool_free(pool) || pool_free(closed) || pool_completions_free(completions));
+}
+
+static int fork_in_task(void *pool, void **result) {
+    IN_CHILD(EQUAL(pool_worker_index(), -1); OK(run_on(pool, echo, NULL) || pool_wait_idle(pool, POOL_FOREVER) || pool_free(pool)));
+    return echo(NULL, result);
+}
+
+TEST(a_child_forked_inside_a_task_is_no_worker) {
+    pool_t *pool = pool_new(1);
+    OK(run_on(pool, fork_in_task, pool) || pool_free(pool));
+}
+
+static pool_t *hosts_pool;
+
+static void renew_hosts_pool(void) {
+    if (hosts_pool) OK(run_on(hosts_pool, echo, NULL) || pool_free(hosts_pool) || !(hosts_pool = pool_new(1)));
+}
+
+__attribute__((constructor)) static void register_hosts_handlers(void) { pthread_atfork(renew_hosts_pool, NULL, renew_hosts_pool); }
+
+TEST(the_hosts_own_fork_handlers_can_use_the_library) {
+    hosts_pool = pool_new(1);
+    IN_CHILD(OK(run_on(hosts_pool, echo, NULL)));
+    OK(pool_free(hosts_pool));
+    hosts_pool = NULL;
+}
+
+static int visit(void *count, size_t begin, size_t end) { *(atomic_int *)count += end - begin; return 0; }
+
+TEST(timers_and_groups_stay_behind_and_new_ones_work) {
+    pool_t *pool = pool_new(2);
+    pool_group_t *group = pool_group_new(pool, false);
+    probe_t timed = {0}, member = {.sleeps = true};
+    pool_task_t tasks[] = {probe_task(&timed), probe_task(&member), {echo, NULL, NULL, NULL}};
+    future_t *timer, *all;
+    OK(pool_schedule(pool, &tasks[0], POOL_FOREVER, &timer) || pool_group_submit(group, &tasks[1]));
+    IN_CHILD({
+        atomic_int count = 0;
+        CHECK(pool_group_wait(group, POOL_FOREVER, NULL) == POOL_FORKED && future_all_of(&timer, 1, &all) == POOL_FORKED);
+        check_left_behind(timer);
+        OK(pool_group_free(group) || pool_schedule(pool, &tasks[2], POOL_MILLISECOND, &timer) || finish(timer));
+        OK(pool_parallel_for(pool, 0, 1000, 1, visit, &count, NULL) || pool_free(pool));
+        CHECK(count == 1000 && timed.drops + member.drops == 0);
+    });
+    OK(pool_group_cancel(group) || pool_group_free(group) || future_release(timer) || pool_free(pool));
+    CHECK(timed.drops == 1 && member.drops == 1);
+}
+
+static gate_t enough;
+static pool_config_t *shared_config;
+
+static void *contend(void *pool) {
+    for (int round = 0; !enough; round++) {
+        future_t *futures[300];
+        for (int i = 0; i < 300; i++) futures[i] = pool_submit(pool, echo, NULL);
+        for (int i = 0; i < 300; i++) future_cancel(futures[i], i % 2), finish(futures[i]);
+        pool_t *brief;
+        OK(pool_set_threads(pool, 2, 2 + round % 2) || pool_new_with(shared_config, &brief));
+        OK(run_on(brief, echo, NULL) || pool_free(brief));
+    }
+    return NULL;
+}
+
+static void use_both_pools(pool_t *inherited) {
+    pool_t *pools[2] = {inherited};
+    OK(pool_new_with(shared_config, &pools[1]));
+    for (int i = 0; i < 2; i++) {
+        atomic_int ran = 0;
+        for (int task = 0; task < 20; task++) OK(pool_execute_full(pools[i], increment, &ran, increment));
+        OK(run_on(pools[i], echo, NULL) || pool_free(pools[i]));
+        EQUAL(ran, 40);
+    }
+}
+
+TEST(a_thousand_forks_of_a_busy_contended_pool) {
+    pool_t *pool = pool_new(2);
+    shared_config = pool_config_new();
+    pthread_t rivals[] = {start_thread(contend, pool), start_thread(contend, pool)};
+    for (long round = scaled(1000); round--;) IN_CHILD(use_both_pools(pool));
+    open_gate(&enough);
+    for (int i = 0; i < 2; i++) join_thread(rivals[i]);
+    OK(pool_free(pool) || pool_config_free(shared_config));
+}

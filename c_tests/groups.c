@@ -1,0 +1,137 @@
+/* Groups and parallel loops. */
+#include "probe.h"
+
+static pool_status add(pool_group_t *group, probe_t *probe) {
+    pool_task_t task = probe_task(probe);
+    return pool_group_submit(group, &task);
+}
+
+TEST(a_group_waits_for_its_own_tasks_and_keeps_the_pool) {
+    pool_t *pool = pool_new(3);
+    pool_group_t *group = pool_group_new(pool, false);
+    plug_t stranger = {0};
+    gate_t gate = 0;
+    static probe_t probes[10000];
+    int error = -1;
+    plug_workers(pool, &stranger, 1);
+    CHECK(pool_group_wait(group, 0, &error) == POOL_OK && error == 0);
+    probes[0].gate = &gate, probes[7].error = 7, probes[9000].error = 9;
+    for (size_t i = 0; i < COUNT(probes); i++) OK(add(group, &probes[i]));
+    EQUAL(pool_group_wait(group, POOL_MILLISECOND, NULL), POOL_TIMEOUT);
+    pool_interrupt_self();
+    EQUAL(pool_group_wait(group, POOL_FOREVER, NULL), POOL_INTERRUPTED);
+    open_gate(&gate);
+    CHECK(pool_group_wait(group, POOL_FOREVER, &error) == POOL_FAILED && error == 7);
+    for (size_t i = 0; i < COUNT(probes); i++) CHECK(probes[i].runs == 1 && probes[i].drops == 1 && probes[i].result_drops == 1);
+    OK(pool_group_free(group));
+    CHECK(pool_group_free(group) == POOL_INVALID && strstr(pool_last_message(), "group (0x"));
+    open_gate(&stranger.gate);
+    OK(pool_free(pool));
+}
+
+TEST(a_cancel_or_a_first_failure_stops_the_rest_and_free_waits_for_them) {
+    for (int way = 0; way < 3; way++) {
+        pool_t *pool = pool_new(2);
+        pool_group_t *group = pool_group_new(pool, way == 1);
+        gate_t gate = 0;
+        probe_t sleeper = {.sleeps = true}, failing = {.gate = &gate, .error = way == 1}, queued = {.sleeps = true}, late = {0};
+        OK(add(group, &sleeper) || add(group, &failing) || add(group, &queued));
+        EVENTUALLY(sleeper.runs && failing.runs);
+        if (way == 0) OK(pool_group_cancel(group));
+        if (way == 2) OK(pool_shutdown_now(pool));
+        open_gate(&gate);
+        EQUAL(pool_group_wait(group, POOL_FOREVER, NULL), way == 1 ? POOL_FAILED : POOL_CANCELLED);
+        EQUAL(add(group, &late), way == 2 ? POOL_SHUTDOWN : POOL_CANCELLED);
+        pool_interrupt_self();
+        OK(pool_group_free(group));
+        CHECK(pool_interrupted() && sleeper.was_interrupted && queued.runs == 0 && queued.drops == 1 && late.drops == 0);
+        OK(pool_free(pool));
+    }
+}
+
+static pool_t *pool;
+static pool_group_t *shared_group;
+static atomic_int leaves;
+
+static int branch(void *depth, void **result) {
+    leaves += !depth;
+    pool_task_t child = {branch, NUMBER((intptr_t)depth - 1), NULL, NULL};
+    pool_group_t *group = shared_group ? shared_group : pool_group_new(pool, false);
+    for (int i = 0; depth && i < 3; i++) OK(pool_group_submit(group, &child));
+    if (!shared_group) OK(pool_group_free(group));
+    return echo(NULL, result);
+}
+
+static int free_own_group(void *group, void **result) { return pool_group_free(group) != POOL_DEADLOCK || echo(NULL, result); }
+
+TEST(recursive_work_finishes_in_one_group_or_in_nested_ones) {
+    for (int shape = 0; shape < 6; shape++) {
+        pool = pool_new(1 + shape / 2);
+        pool_group_t *group = pool_group_new(pool, false);
+        shared_group = shape % 2 ? group : NULL, leaves = 0;
+        OK(pool_group_submit(group, &(pool_task_t){branch, NUMBER(8), NULL, NULL}) || pool_group_wait(group, POOL_FOREVER, NULL));
+        EQUAL(leaves, 6561);
+        OK(pool_group_submit(group, &(pool_task_t){free_own_group, group, NULL, NULL}) || pool_group_wait(group, POOL_FOREVER, NULL));
+        OK(pool_group_free(group) || pool_free(pool));
+    }
+}
+
+typedef struct {
+    size_t base, grain;
+    atomic_char visits[5000];
+} tally_t;
+
+static int visit(void *ctx, size_t begin, size_t end) {
+    tally_t *tally = ctx;
+    CHECK(begin < end && (!tally->grain || (end - begin <= tally->grain && (begin - tally->base) % tally->grain == 0)));
+    while (begin < end) tally->visits[begin++ - tally->base]++;
+    return 0;
+}
+
+TEST(a_loop_visits_each_index_once_for_any_range_grain_and_pool) {
+    uint64_t seed = 7;
+    pool_t *pools[] = {pool_new(1), pool_new(4), build(configure(2, 2, 0, POOL_REJECT_BLOCK)), pool_new(2)};
+    OK(pool_shutdown(pools[3]));
+    for (long round = scaled(600); round--;) {
+        size_t count = next_random(&seed) % (round % 3 ? 5000 : 5);
+        tally_t tally = {.base = round % 5 ? (size_t)round : SIZE_MAX - count, .grain = round % 7 < 3 ? 0 : next_random(&seed) % 300};
+        OK(pool_parallel_for(pools[round % 4], tally.base, tally.base + count, tally.grain, visit, &tally, NULL));
+        for (size_t i = 0; i < COUNT(tally.visits); i++) EQUAL(tally.visits[i], i < count);
+    }
+    CHECK(pool_parallel_for(pools[0], 5, 4, 0, visit, NULL, NULL) == POOL_INVALID && strstr(pool_last_message(), "begin (5)"));
+    for (size_t i = 0; i < COUNT(pools); i++) CHECK(stats(pools[i]).rejected == 0 && pool_free(pools[i]) == POOL_OK);
+}
+
+static int nest(void *depth, size_t begin, size_t end) {
+    for (; begin < end; begin++)
+        if (!depth) leaves++;
+        else OK(pool_parallel_for(pool, 0, 10, 1, nest, NUMBER((intptr_t)depth - 1), NULL));
+    return 0;
+}
+
+static int meet(void *arrived, size_t begin, size_t end) {
+    *(atomic_int *)arrived += end - begin;
+    EVENTUALLY(*(atomic_int *)arrived == 3);
+    return 0;
+}
+
+static int give_up(void *interrupts, size_t begin, size_t end) {
+    leaves += end - begin;
+    if (!interrupts) return 42;
+    if (pool_worker_index() < 0) pool_interrupt_self();
+    else pool_sleep(POOL_FOREVER);
+    return 0;
+}
+
+TEST(loops_nest_use_the_workers_and_stop_early) {
+    pool = pool_new(3);
+    atomic_int arrived = 0;
+    int error;
+    leaves = 0;
+    OK(nest(NUMBER(4), 0, 1) || pool_parallel_for(pool, 0, 3, 1, meet, &arrived, NULL));
+    EQUAL(leaves, 10000);
+    leaves = 0;
+    CHECK(pool_parallel_for(pool, 0, 1000, 1, give_up, NULL, &error) == POOL_FAILED && error == 42 && leaves <= 3);
+    CHECK(pool_parallel_for(pool, 0, 1000, 1, give_up, pool, &error) == POOL_INTERRUPTED && !error && leaves <= 6);
+    OK(pool_free(pool));
+}

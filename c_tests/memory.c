@@ -1,0 +1,113 @@
+/* Memory is given back, and does not creep. Sanitizers would change the figures. */
+#include "probe.h"
+
+static long resident_kib(void) { return process_figure("VmRSS:"); }
+
+TEST(a_burst_of_ten_million_futures_is_small_and_goes_back_to_the_system) {
+    enum { BURST = 10000000 };
+    pool_t *pool = pool_new(2);
+    plug_t plug = {0};
+    plug_workers(pool, &plug, 2);
+    long before = resident_kib();
+    future_t **futures = malloc(BURST * sizeof *futures);
+    for (int i = 0; i < BURST; i++) futures[i] = pool_submit(pool, echo, NULL);
+    long used = resident_kib() - before;
+    CHECK(used * 1024 / BURST <= 96);
+    open_gate(&plug.gate);
+    OK(pool_wait_idle(pool, POOL_FOREVER));
+    /* In a scattered order, so that blocks come free late. */
+    for (long i = 0; i < BURST; i++) OK(future_release(futures[i * 7919 % BURST]));
+    future_t *stale[1000];
+    for (int i = 0; i < 1000; i++) stale[i] = futures[i * (BURST / 1000)];
+    free(futures);
+    CHECK(resident_kib() - before <= used / 10);
+
+    futures = malloc(BURST * sizeof *futures);
+    for (int i = 0; i < BURST; i++) futures[i] = future_new_promise(NULL);
+    for (int i = 0; i < 1000; i++) EQUAL(future_retain(stale[i]), POOL_INVALID);
+    for (int i = 0; i < BURST; i++) OK(future_release(futures[i]));
+    free(futures);
+    OK(pool_free(pool));
+}
+
+/* Runs it once to reach a steady state, and then ten times more. */
+static void check_no_growth(void (*round)(pool_t *), pool_t *pool) {
+    round(pool);
+    long before = resident_kib();
+    for (int i = 0; i < 10; i++) round(pool);
+    CHECK(resident_kib() - before < 2048);
+}
+
+static void submit_and_cancel(pool_t *pool) {
+    for (int i = 0; i < 300000; i++) {
+        future_t *future = pool_submit(pool, echo, NULL);
+        CHECK(future_cancel(future, false));
+        OK(future_release(future));
+    }
+}
+
+static void set_and_cancel_timers(pool_t *pool) {
+    for (int i = 0; i < 100000; i++) {
+        future_t *future;
+        OK(pool_schedule(pool, &(pool_task_t){echo, NULL, NULL, NULL}, POOL_FOREVER, &future));
+        OK(pool_cancel_after(pool, future, POOL_FOREVER) || !future_cancel(future, false) || future_release(future));
+    }
+}
+
+static void time_out(pool_t *pool) {
+    future_t *future = pool_submit(pool, echo, NULL);
+    for (int i = 0; i < 30000; i++) EQUAL(future_get_timeout(future, 100, NULL), POOL_TIMEOUT);
+    OK(future_release(future));
+}
+
+TEST(cancels_and_timeouts_behind_a_stuck_worker_leave_nothing) {
+    pool_t *pool = pool_new(1);
+    plug_t plug = {0};
+    plug_workers(pool, &plug, 1);
+    OK(pool_execute(pool, nothing, NULL));
+    check_no_growth(submit_and_cancel, pool);
+    check_no_growth(set_and_cancel_timers, pool);
+    check_no_growth(time_out, pool);
+    open_gate(&plug.gate);
+    OK(pool_free(pool));
+}
+
+static void *release_all(void *futures) {
+    for (int i = 0; i < 200; i++) OK(finish(((future_t **)futures)[i]));
+    return NULL;
+}
+
+static void release_on_new_threads(pool_t *pool) {
+    for (int round = 0; round < 400; round++) {
+        future_t *futures[200];
+        for (int i = 0; i < 200; i++) futures[i] = pool_submit(pool, echo, NULL);
+        join_thread(start_thread(release_all, futures));
+    }
+}
+
+static pool_t *recursing;
+
+static int fibonacci(void *ctx, void **result) {
+    if ((intptr_t)ctx < 2) return 0;
+    future_t *half = pool_submit(recursing, fibonacci, NUMBER((intptr_t)ctx - 1));
+    return fibonacci(NUMBER((intptr_t)ctx - 2), result) || finish(half);
+}
+
+TEST(futures_that_cross_threads_and_threads_that_come_and_go_leave_nothing) {
+    pool_t *pool = pool_new(2);
+    check_no_growth(release_on_new_threads, pool);
+    OK(pool_free(pool));
+}
+
+TEST(recursive_tasks_need_memory_for_their_depth_not_their_number) {
+    for (int workers = 1; workers <= 2; workers++) {
+        recursing = pool_new(workers);
+        OK(run_on(recursing, fibonacci, NUMBER(20)));
+        FILE *peak = fopen("/proc/self/clear_refs", "w");
+        CHECK(fputs("5", peak) >= 0 && fclose(peak) == 0);
+        long before = resident_kib();
+        OK(run_on(recursing, fibonacci, NUMBER(32)));
+        CHECK(process_figure("VmHWM:") - before < 2048);
+        OK(pool_free(recursing));
+    }
+}

@@ -1,0 +1,62 @@
+/* Timings, activities and traces. With TRACE_FILE set, the last test leaves its trace there for a JSON parser. */
+#include "probe.h"
+
+static int named_nap(void *name, void **result) {
+    pool_name_task(name);
+    return pool_sleep(2 * POOL_MILLISECOND) || echo(NULL, result);
+}
+
+TEST(percentiles_cover_what_ran_while_it_was_observed) {
+    pool_t *pool = pool_new(1);
+    int64_t queued, running;
+    OK(run_on(pool, named_nap, "unseen") || pool_start_observing(pool, 0) || pool_get_percentile(pool, 100, &queued, &running));
+    CHECK(queued == 0 && running == 0);
+    OK(pool_pause(pool));
+    for (int i = 0; i < 4; i++) OK(future_release(pool_submit(pool, named_nap, NULL)));
+    OK(pool_execute(pool, nothing, NULL) || pool_resume(pool) || pool_wait_idle(pool, POOL_FOREVER) || pool_stop_observing(pool));
+    OK(pool_get_percentile(pool, 100, &queued, NULL) || pool_get_percentile(pool, 50, NULL, &running));
+    CHECK(queued > 7900 * POOL_MICROSECOND && queued < 1000 * POOL_SECOND && running > 1980 * POOL_MICROSECOND);
+    CHECK(pool_get_percentile(pool, 101, NULL, NULL) == POOL_INVALID && pool_start_observing(pool, SIZE_MAX) == POOL_INVALID);
+    OK(pool_start_observing(pool, 0) || pool_get_percentile(pool, 100, NULL, &running) || pool_free(pool));
+    EQUAL(running, 0);
+}
+
+static plug_t plug;
+
+static int outer(void *pool, void **result) {
+    pool_name_task("outer");
+    OK(run_on(pool, named_nap, "inner"));
+    plug_run(&plug);
+    return echo(NULL, result);
+}
+
+TEST(a_workers_task_is_shown_by_name_with_its_age) {
+    pool_t *pool = pool_new(1);
+    pool_activity_t activity;
+    OK(pool_start_observing(pool, 0));
+    future_t *future = pool_submit(pool, outer, pool);
+    EVENTUALLY(plug.arrived);
+    OK(pool_get_activity(pool, 0, &activity));
+    CHECK(!strcmp(activity.name, "outer") && activity.running_ns >= 2 * POOL_MILLISECOND);
+    open_gate(&plug.gate);
+    OK(finish(future));
+    for (size_t index = 0; index < 2; index++) CHECK(!pool_get_activity(pool, index, &activity) && activity.running_ns == -1 && !*activity.name);
+    OK(pool_free(pool));
+}
+
+TEST(a_trace_holds_the_last_tasks_and_their_names_stay_text) {
+    char *names[] = {"forgotten", "\"},{\\ \n\t%s{}", "caf\xc3\xa9 \xff", "0123456789012345678901234567890123456789012345678901234567890\xe2\x82\xac"};
+    char scratch[] = "/tmp/futuretask-trace-XXXXXX", text[8192] = "";
+    close(mkstemp(scratch));
+    const char *path = getenv("TRACE_FILE") ? getenv("TRACE_FILE") : scratch;
+    pool_t *pool = pool_new(1);
+    OK(pool_start_observing(pool, 3));
+    for (size_t i = 0; i < COUNT(names); i++) OK(run_on(pool, named_nap, names[i]));
+    CHECK(pool_write_trace(pool, "/no/such/folder/trace") == POOL_INVALID && strstr(pool_last_message(), "not found"));
+    CHECK(pool_write_trace(pool, "/dev/full") == POOL_NO_RESOURCES && pool_write_trace(pool, NULL) == POOL_INVALID);
+    OK(pool_write_trace(pool, path) || pool_free(pool));
+    FILE *file = fopen(path, "r");
+    CHECK(fread(text, 1, sizeof text - 1, file) > 0 && fclose(file) == 0 && unlink(scratch) == 0);
+    CHECK(!strstr(text, "forgotten") && strstr(text, "\"\\u0022},{\\u005c \\u000a\\u0009%s{}\"") && strstr(text, "caf\xc3\xa9 \xef\xbf\xbd\""));
+    CHECK(strstr(text, "67890\",") && strstr(text, "\"ph\":\"s\"") && strstr(text, "\"worker 0\""));
+}

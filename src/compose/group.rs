@@ -1,0 +1,165 @@
+//! Tasks that are waited for, and cancelled, as one.
+//!
+//! A group is a list of handles, so the worker that runs one of its tasks does nothing for it.
+
+use crate::error::{Result, error};
+use crate::executor::{Executor, submit};
+use crate::sync::{Lock, Shared};
+use crate::task::{Handle, Listener, Local, Outcome, Patience, Progress, Task, Work};
+use std::collections::VecDeque;
+
+#[derive(Clone)]
+pub struct Group(pub Shared<Parts>);
+
+pub struct Parts {
+    state: Lock<State>,
+    fails_fast: bool,
+    /// What its creator wants to keep with it.
+    pub label: usize,
+}
+
+#[derive(Default)]
+struct State {
+    /// Those not known to have stopped, the oldest first.
+    members: VecDeque<Handle>,
+    /// Submissions under way, for which `members` has room.
+    reserved: usize,
+    /// So many of the first members are of no use to a helping worker.
+    passed_over: usize,
+    after_last_sweep: usize,
+    is_cancelled: bool,
+    /// The first error code, and whether any member was cancelled.
+    error: i32,
+    lost_a_member: bool,
+}
+
+impl State {
+    fn note(&mut self, member: Task) {
+        match member.outcome(false) {
+            Some(Outcome::Failure { error, .. }) if self.error == 0 => self.error = error,
+            Some(Outcome::Cancelled) => self.lost_a_member = true,
+            _ => {}
+        }
+    }
+}
+
+impl Group {
+    pub fn new(fails_fast: bool, label: usize) -> Result<Group> {
+        Shared::new(|| Parts { state: Lock::default(), fails_fast, label }).map(Group)
+    }
+
+    pub fn submit(&self, local: &Local, executor: &impl Executor, work: Work) -> Result {
+        let on_failure = self.0.fails_fast.then(|| self.failure_listener(local)).transpose()?;
+        let mut state = self.0.state.lock();
+        if state.is_cancelled {
+            return Err(error!(Cancelled, "the group has been cancelled"));
+        }
+        let room = state.reserved + 1;
+        state.members.try_reserve(room)?;
+        state.reserved = room;
+        drop(state);
+
+        let member = submit(executor, local, work);
+        if let (Ok(member), Some(listener)) = (&member, on_failure) {
+            member.listen(local, listener);
+        }
+        let mut state = self.0.state.lock();
+        state.reserved -= 1;
+        let member = member?;
+        let missed_the_cancel = state.is_cancelled.then(|| member.clone());
+        state.members.push_back(member);
+        let is_due_a_sweep = state.members.len() > 2 * state.after_last_sweep + 4096;
+        drop(state);
+        missed_the_cancel.inspect(|member| _ = member.cancel(local, true));
+        if is_due_a_sweep {
+            self.sweep(local);
+        }
+        Ok(())
+    }
+
+    fn failure_listener(&self, local: &Local) -> Result<Listener> {
+        let group = self.clone();
+        Listener::new(local, || {
+            move |local: &Local, member: Handle| {
+                if member.progress() == Progress::Failed {
+                    group.0.state.lock().note(*member);
+                    group.cancel(local);
+                }
+            }
+        })
+    }
+
+    /// Lets go of every member that has stopped, so that a group which nobody waits for does not grow.
+    fn sweep(&self, local: &Local) {
+        let mut stopped = Vec::new();
+        let mut state = self.0.state.lock();
+        if stopped.try_reserve(state.members.len()).is_ok() {
+            for _ in 0..state.members.len() {
+                let member = state.members.pop_front().expect("it has that many");
+                if member.has_stopped() {
+                    (state.note(*member), stopped.push(member)).1
+                } else {
+                    state.members.push_back(member)
+                }
+            }
+        }
+        (state.after_last_sweep, state.passed_over) = (state.members.len(), 0);
+        drop(state);
+        stopped.into_iter().for_each(|member| member.release(local));
+    }
+
+    /// Cancels and interrupts its tasks, and refuses new ones from now on.
+    pub fn cancel(&self, local: &Local) {
+        let mut state = self.0.state.lock();
+        state.is_cancelled = true;
+        // From the back, so that a freed worker starts none. Members only ever move towards the front.
+        let mut place = state.members.len();
+        while let Some(found) = state.members.iter().take(place).rposition(|member| !member.is_done()) {
+            let member = state.members[found].clone();
+            drop(state);
+            member.cancel(local, true);
+            member.release(local);
+            state = self.0.state.lock();
+            place = found;
+        }
+    }
+
+    /// Waits until every task has stopped. Returns the first error code, and whether anything was cancelled.
+    pub fn wait(&self, local: &Local, patience: &Patience) -> Result<(i32, bool)> {
+        let home = patience.helped_home(local);
+        loop {
+            let mut state = self.0.state.lock();
+            let Some(oldest) = state.members.front() else {
+                return Ok((state.error, state.is_cancelled || state.lost_a_member));
+            };
+            if oldest.has_stopped() {
+                let oldest = state.members.pop_front().expect("it has a front");
+                state.note(*oldest);
+                state.passed_over = state.passed_over.saturating_sub(1);
+                drop(state);
+                oldest.release(local);
+                continue;
+            }
+            let skipped = state.passed_over;
+            let queued = home.and_then(|home| {
+                state.members.iter().skip(skipped).position(|task| task.is_queued() && task.is_in(home))
+            });
+            if let Some(place) = queued.filter(|_| patience.helped_home(local).is_some()) {
+                state.passed_over = skipped + place;
+                let member = *state.members[skipped + place];
+                drop(state);
+                member.help(local)?;
+                continue;
+            }
+            if home.is_some() && queued.is_none() {
+                state.passed_over = state.members.len();
+            }
+            // The newest is likely to stop last, so waiting for it means one sleep, not many.
+            let newest = state.members.back().filter(|newest| !newest.has_stopped());
+            let awaited = newest.or(state.members.front()).expect("it has a front").clone();
+            drop(state);
+            awaited.await_stopped(local, patience)?;
+            awaited.release(local);
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Layers over tasks and pools. A pool that does not use one pays nothing for it.
+
+mod chain;
+mod group;
+mod parallel;
+mod scheduler;
+mod timetable;
+
+pub use chain::{all_of, any_of, then};
+pub use group::Group;
+pub use parallel::parallel_for;
+pub use scheduler::Scheduler;
+pub use timetable::Repeat;

@@ -1,0 +1,92 @@
+//! What is to happen when. A task here is queued, with the timetable as its home, so a cancel frees it at once
+//! and leaves a dead entry, as in a pool.
+
+use crate::error::Result;
+use crate::sync::table::Token;
+use crate::task::Task;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Repeat {
+    Never,
+    AtRate(u64),
+    WithDelay(u64),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Action {
+    Run(Repeat),
+    Cancel,
+}
+
+/// Ordered by time, and then by when it was first set.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Timer {
+    pub due: u64,
+    pub number: u64,
+    pub task: Token,
+    pub action: Action,
+}
+
+impl Timer {
+    pub fn task(&self) -> Task {
+        Task::named(self.task).expect("a cell is never unmapped")
+    }
+
+    fn is_alive(&self) -> bool {
+        if self.action == Action::Cancel { self.task().is_new() } else { self.task().is_queued() }
+    }
+}
+
+#[derive(Default)]
+pub struct Timetable {
+    timers: BinaryHeap<Reverse<Timer>>,
+    /// Tasks that may come back to be set again, for which there is room.
+    pub away: usize,
+    /// Tasks that are queued here, or are on their way to the pool.
+    pub pending: usize,
+    deadlines_after_sweep: usize,
+}
+
+impl Timetable {
+    pub fn reserve(&mut self) -> Result {
+        self.tidy();
+        Ok(self.timers.try_reserve(self.away + 1)?)
+    }
+
+    /// True if it is now the first to be due.
+    pub fn add(&mut self, timer: Timer) -> bool {
+        self.timers.push(Reverse(timer));
+        self.next_due() == Some(timer.due)
+    }
+
+    pub fn next_due(&self) -> Option<u64> {
+        Some(self.timers.peek()?.0.due)
+    }
+
+    /// The first timer, if it is due by `time`. It may be dead.
+    pub fn pop(&mut self, time: u64) -> Option<Timer> {
+        self.next_due().filter(|&due| due <= time)?;
+        Some(self.timers.pop()?.0)
+    }
+
+    /// Makes the timers that `is_chosen` due at once.
+    pub fn bring_forward(&mut self, is_chosen: impl Fn(&Timer) -> bool) {
+        let mut timers = std::mem::take(&mut self.timers).into_vec();
+        timers.iter_mut().filter(|timer| is_chosen(&timer.0)).for_each(|timer| timer.0.due = 0);
+        self.timers = timers.into();
+    }
+
+    /// Sweeps once most entries may be dead. Nothing reports the end of a future that has a deadline.
+    pub fn tidy(&mut self) {
+        if self.timers.len() > 2 * (self.pending + self.deadlines_after_sweep) + 256 {
+            self.timers.retain(|timer| timer.0.is_alive());
+            self.deadlines_after_sweep =
+                self.timers.iter().filter(|timer| timer.0.action == Action::Cancel).count();
+            if self.timers.is_empty() && self.away == 0 && self.timers.capacity() > 1 << 14 {
+                self.timers = BinaryHeap::new();
+            }
+        }
+    }
+}
