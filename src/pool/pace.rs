@@ -56,6 +56,7 @@ impl Worker {
     #[inline(always)]
     pub fn take_quickly(&self) -> Option<Ready> {
         let (front, habits) = (&self.pool.front, &self.habits);
+        habits.spinner.note_progress();
         habits.taken.set(habits.taken.get() + 1);
         if habits.taken.get() % STRIDE == 0 && self.take_stock() {
             return None;

@@ -36,6 +36,10 @@ pub struct Spinner {
     budget: Cell<u64>,
     /// Whether the last yield ran another thread, which may well be the one being waited for.
     shares_core: Cell<bool>,
+    /// Time lost in a yield, less what the work found waiting afterwards has made up for.
+    lost: Cell<u64>,
+    /// Until when it sleeps rather than yields.
+    wary_until: Cell<u64>,
 }
 
 impl Spinner {
@@ -43,6 +47,18 @@ impl Spinner {
     const POLLS: u32 = 32;
     /// A yield that takes longer than this has run another thread.
     const LONE_YIELD: u64 = 1_000;
+    /// One that takes longer than this has lost a whole time slice. Unless tasks got done meanwhile, that went to
+    /// some other work, and a sleeper would have had the core back sooner. So the thread does without yields for
+    /// many times that long.
+    const LOST_SLICE: u64 = 1_000_000;
+    const WORTH_OF_A_TASK: u64 = 20_000;
+    const WARINESS: u64 = 50;
+
+    /// Notes a task or a result that was there without waiting.
+    #[inline(always)]
+    pub fn note_progress(&self) {
+        self.lost.set(self.lost.get().saturating_sub(Self::WORTH_OF_A_TASK));
+    }
 
     pub fn pays(&self) -> bool {
         !cfg!(loom) && self.budget.get() > 0
@@ -71,9 +87,15 @@ impl Spinner {
         let began = now();
         let end = began.saturating_add(self.budget.get().max(at_least)).min(deadline.unwrap_or(u64::MAX));
         let mut time = began;
-        while time < end {
+        let lost = self.lost.take();
+        if lost > Self::LOST_SLICE / 2 {
+            self.wary_until.set(began + Self::WARINESS * lost.min(10 * Self::LOST_SLICE));
+        }
+        while time < end && time >= self.wary_until.get() {
             yield_now();
-            self.shares_core.set(now() - time > Self::LONE_YIELD);
+            let away = now() - time;
+            self.shares_core.set((Self::LONE_YIELD..Self::LOST_SLICE).contains(&away));
+            self.lost.set(if away >= Self::LOST_SLICE { away } else { 0 });
             if ready() || poll() {
                 return Ok(());
             }

@@ -111,6 +111,7 @@ impl Task {
         if let Some(outcome) = self.outcome(take) {
             // Futures are mostly read in the order of their cells, and each is in a worker's cache.
             self.prefetch(8);
+            local.spinner.note_progress();
             return Ok(outcome);
         }
         self.await_done(local, &Patience::of(timeout))?;
