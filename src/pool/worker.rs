@@ -86,7 +86,8 @@ impl Worker {
             self.call(local, &pool.setup.on_start, index);
             let mut locked = loop {
                 match next.take().map_or_else(|| self.seek(local), Ok) {
-                    Ok(ready) => self.work(local, ready),
+                    Ok(ready) if pool.view.is_on() => next = self.work::<true>(local, ready),
+                    Ok(ready) => next = self.work::<false>(local, ready),
                     Err(locked) => break locked,
                 }
             };
@@ -115,13 +116,17 @@ impl Worker {
         }
     }
 
-    /// Runs tasks for as long as they come easily.
+    /// Runs tasks for as long as they come easily. It returns one that it took if observing has been switched
+    /// meanwhile: a loop that could do both would keep its task in memory, and be half as fast.
     #[inline(never)]
-    fn work(&self, local: &Local, mut ready: Ready) {
-        while self.run(local, ready, true) {
-            let Some(next) = self.take_quickly() else { return };
-            ready = next;
+    fn work<const IS_OBSERVED: bool>(&self, local: &Local, mut ready: Ready) -> Option<Ready> {
+        while self.pool.view.is_on() == IS_OBSERVED {
+            if !self.run::<IS_OBSERVED>(local, ready, true) {
+                return None;
+            }
+            ready = self.take_quickly()?;
         }
+        Some(ready)
     }
 
     #[inline(always)]
@@ -133,28 +138,13 @@ impl Worker {
 
     /// False if the worker has told the crew that it is free.
     #[inline(always)]
-    fn run(&self, local: &Local, ready: Ready, is_outermost: bool) -> bool {
-        if self.pool.view.is_on() {
-            self.run_observed(local, ready, is_outermost)
-        } else {
-            self.run_and_then(local, ready, is_outermost, || ())
-        }
-    }
-
-    #[inline(never)]
-    fn run_observed(&self, local: &Local, ready: Ready, is_outermost: bool) -> bool {
-        let (stamp, stopwatch) = (ready.stamp(), Stopwatch::start(&self.desk));
-        self.run_and_then(local, ready, is_outermost, || {
-            stopwatch.stop(&self.pool, &self.desk, self.index, stamp)
-        })
-    }
-
-    /// `then` runs before the outcome is visible.
-    #[inline(always)]
-    fn run_and_then(&self, local: &Local, ready: Ready, is_outermost: bool, then: impl FnOnce()) -> bool {
+    fn run<const IS_OBSERVED: bool>(&self, local: &Local, ready: Ready, is_outermost: bool) -> bool {
+        let timing = IS_OBSERVED.then(|| (Stopwatch::start(&self.desk), ready.stamp()));
         let (pool, setup) = (&self.pool, &self.pool.setup);
         let count = |exit| {
-            then();
+            if let Some((stopwatch, stamp)) = timing {
+                stopwatch.stop(pool, &self.desk, self.index, stamp);
+            }
             self.desk.tally.count(exit);
             self.desk.is_active.store(!is_outermost, Relaxed);
         };
@@ -217,7 +207,11 @@ impl task::Worker for Worker {
                 self.pool.forget_entry(local, None);
             }
             let was_active = self.desk.is_active.load(Relaxed);
-            self.run(local, Ready::Task(claim), false);
+            if self.pool.view.is_on() {
+                self.run::<true>(local, Ready::Task(claim), false);
+            } else {
+                self.run::<false>(local, Ready::Task(claim), false);
+            }
             self.desk.is_active.store(was_active, Relaxed);
         }
         Ok(())
