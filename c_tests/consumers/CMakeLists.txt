@@ -1,0 +1,22 @@
+# A user's project. HOW is find_package, FetchContent or add_subdirectory, and FROM is where the last two look.
+cmake_minimum_required(VERSION 3.21)
+project(consumer C CXX)
+
+if(HOW STREQUAL "find_package")
+  find_package(futuretask 0.1 REQUIRED)
+elseif(HOW STREQUAL "FetchContent")
+  include(FetchContent)
+  FetchContent_Declare(futuretask GIT_REPOSITORY "${FROM}" GIT_TAG "${TAG}")
+  FetchContent_MakeAvailable(futuretask)
+else()
+  add_subdirectory("${FROM}" futuretask)
+endif()
+if(TARGET stress)
+  message(FATAL_ERROR "futuretask's own tests are being built")
+endif()
+
+add_executable(shared first.c)
+target_link_libraries(shared PRIVATE futuretask::futuretask)
+add_executable(static first_cpp.cpp)
+target_compile_features(static PRIVATE cxx_std_17)
+target_link_libraries(static PRIVATE futuretask::static)

@@ -1,0 +1,141 @@
+// The C++ header. It is valid C++17, and tests more under C++20.
+#include "check.h"
+#include <futuretask.hpp>
+#include <numeric>
+
+using namespace futuretask;
+using namespace std::chrono_literals;
+
+#define THROWS(type, code)                                                                                            \
+    do {                                                                                                              \
+        try { code; CHECK(!"thrown"); } catch (const type &) {}                                                       \
+    } while (0)
+#define REFUSED(status, call)                                                                                         \
+    do {                                                                                                              \
+        try { call; CHECK(!"thrown"); } catch (const std::system_error &error) { CHECK(error.code() == status); }     \
+    } while (0)
+
+static int fail() { throw std::out_of_range("on purpose"); }
+
+TEST(any_callable_with_any_arguments_gives_a_typed_future) {
+    pool workers(4);
+    auto answer = workers.submit([] { return 42; });
+    CHECK(answer.get() == 42 && answer.share().get(1h) == 42 && answer.done());
+    auto moved = workers.submit([](std::unique_ptr<int> n, int more) { return *n += more, std::move(n); }, std::make_unique<int>(1), 2);
+    EQUAL(*std::move(moved).get(), 3);
+    EQUAL(workers.submit(&std::string::size, std::string("four")).get(), 4);
+    int n = 0;
+    workers.submit([](int &target) { target = 5; }, std::ref(n)).get();
+    workers.execute([&n, owned = std::make_unique<int>(2)] { n *= *owned; });
+    CHECK(workers.wait_idle(std::chrono::hours::max()));
+    workers.execute([&n] { n++; });
+    CHECK(workers.wait_idle() && n == 11);
+}
+
+TEST(exceptions_come_back_and_statuses_become_exceptions) {
+    pool workers(config().threads(1, 1).queue_capacity(1));
+    THROWS(std::out_of_range, workers.submit(fail).get());
+    auto witness = std::make_shared<int>();
+    auto stuck = workers.submit([witness] { this_task::sleep_for({}); });
+    EVENTUALLY(stuck.state() == FUTURE_RUNNING);
+    auto queued = workers.submit([witness] {});
+    REFUSED(errc::full, workers.submit([witness] {}));
+    REFUSED(errc::timeout, stuck.get(1ms));
+    CHECK(!stuck.wait_for(0.5ms) && workers.remove(queued) && stuck.cancel() && stuck.join() && witness.use_count() == 1);
+    REFUSED(errc::cancelled, stuck.get());
+    REFUSED(errc::invalid, config().threads(2, 1));
+    REFUSED(errc::invalid, future<int>().get());
+}
+
+TEST(tasks_may_use_the_pool_while_it_is_destroyed) {
+    std::atomic<int> left{1000};
+    std::function<void()> relay;
+    {
+        pool workers(2);
+        relay = [&] { --left ? workers.execute(relay) : void(); };
+        workers.execute(relay);
+    }
+    EQUAL(left, 0);
+}
+
+TEST(promises_continuations_and_combinations) {
+    pool workers(2);
+    auto start = make_promise<int>();
+    auto text = start.then(workers, [](int n) { return std::to_string(n); }).then(workers, [](std::string &s) { return s + "!"; });
+    auto broken = start.then(workers, [](int) { fail(); }).then(workers, [] { return 1; }).then(workers, [](int n) { return n; });
+    CHECK(start.set_value(7) && !start.set_exception(nullptr) && text.get() == "7!");
+    THROWS(std::out_of_range, broken.get());
+    future<void> both[] = {make_promise<void>(), make_promise<void>()};
+    auto all = combined::all_of(both), any = combined::any_of(both);
+    bool heard = false;
+    all.on_done([&] { heard = true; });
+    CHECK(both[1].set_value() && any.index() == 1 && !heard && both[0].set_value() && heard);
+    auto counter = make_task([n = 0]() mutable { return ++n; });
+    CHECK(counter.run_and_reset());
+    workers.execute_future(counter);
+    EQUAL(counter.get(), 2);
+}
+
+TEST(many_tasks_at_once) {
+    pool workers(3);
+    std::vector<std::function<int()>> tasks{fail, [] { return 2; }};
+    auto all = workers.invoke_all(tasks), batch = workers.submit_batch(tasks);
+    THROWS(std::out_of_range, all[0].get());
+    auto [index, winner] = workers.invoke_any(tasks);
+    CHECK(all[1].get() == 2 && batch[1].get() == 2 && index == 1 && winner.get() == 2);
+    completions<int> ended;
+    ended.add(batch[1]);
+    CHECK(ended.fd() >= 0 && ended.take()->get() == 2 && !ended.poll() && !ended.take(1ms));
+
+    std::vector<size_t> squares(1000);
+    workers.parallel_for(0, squares.size(), [&](size_t i) { squares[i] = i * i; });
+    EQUAL(std::accumulate(squares.begin(), squares.end(), size_t{0}), 332833500);
+    THROWS(std::out_of_range, workers.parallel_for(0, 10, [](size_t) { fail(); }));
+    group team(workers, true);
+    team.submit([] { pool_sleep(POOL_FOREVER); });
+    team.submit(fail);
+    THROWS(std::out_of_range, team.wait());
+}
+
+TEST(timers_hooks_and_jobs) {
+    std::atomic<int> befores{0}, unread{0}, terminations{0};
+    std::vector<job> rejected;
+    {
+        pool workers(config().threads(1, 1).priorities().before_task([&] { befores++; }).on_unread_failure([&] { unread++; })
+                         .on_terminated([&] { terminations++; }).rejection_handler([&](job duty, errc) { rejected.push_back(std::move(duty)); }));
+        workers.start_observing(10);
+        EQUAL(workers.schedule(1ms, [](int n) { return n; }, 3).get(), 3);
+        THROWS(std::out_of_range, workers.schedule_at_fixed_rate(0s, 1ms, [n = 0]() mutable { ++n == 3 && fail(); }).get());
+        workers.submit_with_priority(5, fail).join();
+        auto never = make_promise<void>();
+        workers.cancel_after(never, 1ms);
+        REFUSED(errc::cancelled, never.get());
+        CHECK(workers.wait_idle() && workers.stats().failed == 1 && workers.percentile(100).second > 0ns);
+        workers.pause();
+        auto drained = workers.submit([] { return 8; });
+        auto jobs = workers.shutdown_and_drain();
+        pool::wrap([](job duty) { duty.run(); }).execute_job(jobs.at(0));
+        auto late = workers.submit([] {});
+        rejected.clear();
+        CHECK(drained.get() == 8 && late.cancelled() && workers.await_termination() && workers.is_terminated());
+    }
+    CHECK(befores == 5 && unread == 1 && terminations == 1);
+}
+
+TEST(interrupts_reach_a_callback) {
+    int calls = 0;
+    interrupt_callback on_interrupt([&] { calls++; });
+    futuretask::thread().interrupt();
+    REFUSED(errc::interrupted, this_task::sleep_for(1h));
+    EQUAL(calls, 1);
+}
+
+#ifdef __cpp_lib_jthread
+TEST(a_task_can_take_a_stop_token) {
+    pool workers(1);
+    std::atomic<int> stage{0};
+    auto task = workers.submit([&](std::stop_token token, int last) { stage = 1; EVENTUALLY(token.stop_requested()); stage = last; }, 2);
+    EVENTUALLY(stage == 1);
+    CHECK(task.cancel() && task.join() && stage == 2);
+}
+#endif

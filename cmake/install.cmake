@@ -1,0 +1,22 @@
+# What `cmake --install` and `cpack` deliver. All of it can be moved afterwards.
+
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/futuretask")
+install(TARGETS futuretask futuretask_static EXPORT futuretask INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+install(FILES include/futuretask.h include/futuretask.hpp TYPE INCLUDE)
+install(EXPORT futuretask NAMESPACE futuretask:: FILE futuretaskConfig.cmake DESTINATION "${package_dir}")
+write_basic_package_version_file(futuretaskConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES "${PROJECT_BINARY_DIR}/futuretaskConfigVersion.cmake" DESTINATION "${package_dir}")
+
+file(RELATIVE_PATH includes_from_libraries "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+configure_file(cmake/futuretask.pc.in futuretask.pc @ONLY)
+install(FILES "${PROJECT_BINARY_DIR}/futuretask.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_STRIP_FILES ON)
+  set(CPACK_SYSTEM_NAME "${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR}")
+  include(CPack)
+endif()

@@ -1,0 +1,26 @@
+# The programs of c_tests and examples_c, for ctest.
+
+enable_language(CXX)
+enable_testing()
+
+file(GLOB programs CONFIGURE_DEPENDS c_tests/*.c c_tests/*.cpp examples_c/*.c examples_c/*.cpp)
+find_library(FUTURETASK_LIBUV uv)
+if(NOT FUTURETASK_LIBUV OR CMAKE_CROSSCOMPILING)
+  message(STATUS "Leaving out the event loop example, which needs libuv")
+  list(FILTER programs EXCLUDE REGEX "event_loop")
+endif()
+
+foreach(source IN LISTS programs)
+  cmake_path(GET source STEM name)
+  add_executable(${name} "${source}")
+  set_target_properties(${name} PROPERTIES C_STANDARD 11 CXX_STANDARD 20 ENABLE_EXPORTS ON)
+  target_compile_options(${name} PRIVATE -O1 -g -Wall -Wextra -Wpedantic)
+  target_include_directories(${name} PRIVATE include)
+  target_link_libraries(${name} PRIVATE pthread dl $<$<STREQUAL:${name},event_loop>:uv>)
+  add_dependencies(${name} futuretask)
+  if(NOT name MATCHES "dlopen")
+    target_link_libraries(${name} PRIVATE futuretask)
+  endif()
+  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}/docs")
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}")
+endforeach()
