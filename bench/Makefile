@@ -7,6 +7,9 @@ LDFLAGS := -L$(PEERS)/lib -Wl,-rpath,$(PEERS)/lib -Wl,--allow-shlib-undefined -l
 OURS := -L$(LIBRARY) -Wl,-rpath,$(LIBRARY) -lfuturetask
 
 flags_futuretask := $(OURS)
+flags_futuretask-c++ := $(OURS)
+flags_openmp := -fopenmp
+flags_pthreadpool := -idirafter /usr/include $(shell cc -print-file-name=libpthreadpool.so) -Wl,-rpath,$(dir $(shell cc -print-file-name=libpthreadpool.so))
 flags_onetbb := -ltbb
 flags_folly := -DGLOG_USE_GLOG_EXPORT -lfolly -lglog -lgflags -lfmt
 flags_libdispatch := -ldispatch
@@ -14,9 +17,9 @@ flags_glib := -isystem $(PEERS)/include/glib-2.0 -isystem $(PEERS)/lib/glib-2.0/
 flags_libuv := -luv
 flags_rayon := $(OUT)/rust/release/librayon_peer.a -ldl
 
-all: $(patsubst peers/%.cpp,$(OUT)/%,$(wildcard peers/*.cpp)) $(OUT)/Jdk.class
+all: $(patsubst peers/%.cpp,$(OUT)/%,$(wildcard peers/*.cpp)) $(OUT)/Jdk.class $(OUT)/native_task.so
 
-$(OUT)/%: peers/%.cpp $(wildcard *.hpp)
+$(OUT)/%: peers/%.cpp $(wildcard *.hpp $(ROOT)/include/*)
 	$(CXX) $(CXXFLAGS) $< -o $@ $(flags_$*) $(LDFLAGS)
 
 $(OUT)/rayon: $(OUT)/rust/release/librayon_peer.a
@@ -25,3 +28,6 @@ $(OUT)/rust/release/librayon_peer.a: peers/rayon/lib.rs
 
 $(OUT)/Jdk.class: peers/Jdk.java
 	$(PEERS)/bin/javac -Xlint:all -Werror -d $(OUT) $<
+
+$(OUT)/native_task.so: native_task.cpp harness.hpp
+	$(CXX) $(CXXFLAGS) -shared -fPIC $< -o $@

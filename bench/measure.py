@@ -20,6 +20,8 @@ def run_once(pool: str, workload: str, arguments: dict[str, int], one_core: bool
     command = [str(OUT / pool)]
     if pool.startswith("jdk-"):
         command = [str(OUT / "peers/bin/java"), "-cp", str(OUT), "Jdk", pool.removeprefix("jdk-")]
+    if pool.startswith("python-"):
+        command = [sys.executable, str(Path(__file__).with_name("peers") / "python_pools.py"), pool]
     cores = sorted(os.sched_getaffinity(0))[: 1 if one_core else 2]
     command = ["taskset", "-c", ",".join(map(str, cores)), *command, workload]
     command += [f"{name}={value}" for name, value in arguments.items()]
@@ -37,6 +39,8 @@ class Benchmark:
     def measure(self, row: Row) -> dict[str, Any]:
         shared = row.arguments | {"ms": self.milliseconds, "steps": round(row.arguments.get("ns", 0) / self.step_ns)}
         runs = {peer: (peer, row.workload, shared) for peer in row.peers if self.only is None or peer in self.only}
+        if row.is_beside_itself:
+            runs = {"observing off": (OURS, row.workload, shared)}
         runs[OURS] = (row.ours, row.our_workload or row.workload, shared | row.our_arguments)
         samples = {name: self.samples.setdefault(repr((run, row.one_core)), []) for name, run in runs.items()}
         for repeat in range(self.repeats):
@@ -48,7 +52,14 @@ class Benchmark:
         pools = {name: summarise(found, row.figure) for name, found in samples.items() if found[0]}
         best = min((name for name in pools if name != OURS), key=lambda name: pools[name]["median"], default=OURS)
         ratio = pools[best]["median"] / max(pools[OURS]["median"], 1e-9)
-        return {"title": row.title, "unit": row.unit, "target": row.target, "best": best, "ratio": ratio, "pools": pools}
+        return {
+            "title": row.title,
+            "unit": row.unit,
+            "target": row.target,
+            "best": best,
+            "ratio": ratio,
+            "pools": pools,
+        }
 
 
 def summarise(samples: list[Sample], figure: str) -> dict[str, float]:
@@ -104,6 +115,10 @@ def main() -> None:
 
     rows = SWEEP if options.sweep else HEADLINE if options.quick else HEADLINE + FEATURES
     rows = [row for row in rows if not options.rows or any(part in row.title for part in options.rows)]
+    if any(row.ours.startswith("python-") for row in rows):
+        subprocess.run(
+            [sys.executable, "-m", "pip", "install", "-q", OUT.parent.parent / "bindings/python"], check=True
+        )
     benchmark = Benchmark(1 if options.quick else options.repeats, options.ms, options.peers)
     print(f"One step of busy work takes {benchmark.step_ns:.3f} ns. Figures are medians (min-max).\n\n{HEADING}")
     results = []

@@ -6,7 +6,7 @@ OURS = "futuretask"
 NATIVE = ("onetbb", "taskflow", "folly", "libdispatch", "asio", "glib", "libuv", "rayon")
 JDK = ("jdk-tpe", "jdk-fjp")
 FORK_JOIN = ("onetbb", "taskflow", "jdk-fjp")
-# oneTBB and rayon keep cores busy between sparse tasks, and that is what the last of these rows compares.
+# oneTBB keeps every core busy between sparse tasks, so it is compared only with the setting that does the same.
 SLEEPERS = tuple(peer for peer in NATIVE if peer != "onetbb")
 
 
@@ -26,6 +26,7 @@ class Row:
     our_workload: str | None = None
     our_arguments: dict[str, int] = field(default_factory=dict)
     one_core: bool = False
+    is_beside_itself: bool = False
 
 
 MILLION = {"tasks": 1_000_000}
@@ -43,6 +44,8 @@ HEADLINE = [
 ]
 
 TPE = ("jdk-tpe",)
+LOOPS = ("onetbb", "openmp", "pthreadpool")
+STANDARD = ("python-standard",)
 
 FEATURES = [
     Row("idle: CPU", "idle", {}, NATIVE, None, "us/s"),
@@ -65,6 +68,21 @@ FEATURES = [
     Row("zlib, 4 KiB blocks", "compress", {}, NATIVE),
     Row("request mix: p99 delay", "requests", {"ns": 20_000, "workers": 8}, SLEEPERS, 1, "ns", "delay"),
     Row("create, use and free a pool", "create", {}, NATIVE, unit="ns/pool"),
+    Row("group of 1,000, from outside", "group", {"tasks": 1000}, ("onetbb", "libdispatch"), 2),
+    Row("Fibonacci by groups", "fibonacci", {}, ("onetbb",), our_arguments={"groups": 1}),
+    Row("tree walk by groups", "walk", {"ns": 500}, ("onetbb",), our_arguments={"groups": 1}),
+    Row("loop, even", "loop", {"tasks": 100_000, "ns": 50}, LOOPS, 0.95, "ns/item"),
+    Row("loop, uneven", "loop", {"tasks": 100_000, "ns": 50, "uneven": 1}, LOOPS, 0.95, "ns/item"),
+    Row("loop of 1,000 cheap items", "loop", {"tasks": 1000}, ("onetbb",), 1, "ns/item"),
+    Row("chain of 1,000 continuations", "chain", {"tasks": 1000}, ("folly", *JDK), 2),
+    Row("a million timers set and cancelled", "timers", MILLION, ("asio", "jdk-tpe"), 2),
+    Row("execute, observed", "execute", MILLION, target=None, our_arguments={"observed": 1}, is_beside_itself=True),
+    Row("C++: execute", "execute", MILLION, ("onetbb", "taskflow"), 2, ours="futuretask-c++"),
+    Row("C++: rounds of 1,000", "rounds", {"tasks": 1000}, ("onetbb", "taskflow"), 2, ours="futuretask-c++"),
+    Row("Python: rounds of 1,000", "rounds", {"tasks": 1000}, STANDARD, 1, ours="python-futuretask"),
+    Row("Python: round trip", "rounds", {"tasks": 1}, STANDARD, 1, ours="python-futuretask"),
+    Row("Python: native batch", "native", {"tasks": 10_000}, STANDARD, 20, ours="python-futuretask"),
+    Row("Python: native, 20 us", "native", {"tasks": 1000, "ns": 20_000}, STANDARD, 1, ours="python-futuretask"),
 ]
 
 
@@ -87,8 +105,9 @@ def _sweep(one_core: bool) -> list[Row]:
     for capacity in (16, 1000):
         arguments = {"tasks": 10_000, "capacity": capacity, "block": 1}
         cases += [(f"queue of {capacity:,}, blocking", "execute", arguments, TPE)]
+    cases += [("priority queue", "execute", {"tasks": 100_000, "priorities": 1}, TPE)]
     suffix = ", one core" if one_core else ""
-    return [Row(title + suffix, *case, one_core=one_core) for title, *case in cases]  # type: ignore[arg-type]
+    return [Row(title + suffix, name, arguments, peers, one_core=one_core) for title, name, arguments, peers in cases]
 
 
 SWEEP = _sweep(one_core=False) + _sweep(one_core=True)

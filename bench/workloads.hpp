@@ -1,7 +1,7 @@
 // The workloads, written once for all native pools. A peer is a class with a constructor that takes the number of
 // workers, `execute`, `submit` and `get`. It takes part in further workloads by having the members that they ask for.
 #pragma once
-#include "harness.hpp"
+#include "composed.hpp"
 #include <algorithm>
 #include <barrier>
 #include <cstring>
@@ -181,13 +181,24 @@ template <class Pool> void recursive(Pool &pool, const std::string &name) {
     }
 }
 
-template <class Pool> int run(int argc, char **argv) {
-    std::string name = argv[1];
+// Returns the workload's name.
+inline std::string parse(int argc, char **argv) {
     for (int i = 2; i < argc; i++) {
         char *equals = std::strchr(argv[i], '=');
         arguments[std::string(argv[i], equals)] = std::atol(equals + 1);
     }
     steps_per_task = argument("steps");
+    return argv[1];
+}
+
+template <class Pool> int run_composed(int argc, char **argv) {
+    std::string name = parse(argc, argv);
+    Pool pool(argument("workers", 2));
+    composed(pool, name), unsupported();
+}
+
+template <class Pool> int run(int argc, char **argv) {
+    std::string name = parse(argc, argv);
     if (name == "serial") measure(1, [] { work(); });
     if (name == "create") create<Pool>();
     Pool pool(argument("workers", 2));
@@ -198,6 +209,7 @@ template <class Pool> int run(int argc, char **argv) {
     if (name == "requests") requests(pool);
     if (name == "idle") idle(pool);
     if (name == "compress") compress(pool);
+    composed(pool, name);
     if constexpr (requires { Pool::is_recursive; }) recursive(pool, name);
     if constexpr (requires { pool.run_own(name); }) pool.run_own(name);
     unsupported();

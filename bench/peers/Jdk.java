@@ -62,7 +62,8 @@ public class Jdk {
     static ExecutorService threadPoolExecutor(int workers) {
         if (argument("cached", 0) != 0) return Executors.newCachedThreadPool();
         int capacity = argument("capacity", -1);
-        BlockingQueue<Runnable> queue = capacity < 0 ? new LinkedBlockingQueue<>()
+        BlockingQueue<Runnable> queue = argument("priorities", 0) != 0 ? new PriorityBlockingQueue<>(11, (a, b) -> 0)
+                : capacity < 0 ? new LinkedBlockingQueue<>()
                 : capacity == 0 ? new SynchronousQueue<>() : new ArrayBlockingQueue<>(capacity);
         RejectedExecutionHandler block = (task, pool) -> {
             try { pool.getQueue().put(task); } catch (InterruptedException e) { throw new AssertionError(e); }
@@ -151,6 +152,22 @@ public class Jdk {
                 ((ThreadPoolExecutor) pool).purge();
                 gate.complete(null);
             });
+            case "chain" -> measure(count, () -> {
+                CompletableFuture<Long> first = new CompletableFuture<>(), last = first;
+                for (int i = 0; i < count; i++) last = last.thenApplyAsync(n -> n + 1, pool);
+                first.complete(0L);
+                require(last.get() == count);
+            });
+            case "timers" -> {
+                var timers = new ScheduledThreadPoolExecutor(workers);
+                timers.setRemoveOnCancelPolicy(true);
+                measure(count, () -> {
+                    for (int i = 0; i < count; i++)
+                        futures.add(timers.schedule(tasks.get(i), 3_600_000_000_000L + (churn(i + 1, 2) >>> 34), TimeUnit.NANOSECONDS));
+                    for (var timer : futures) require(timer.cancel(false));
+                    futures.clear();
+                });
+            }
             case "fibonacci" -> measure(317810, () -> require(pool.submit(() -> fibonacci(27)).get() == 196418));
             case "walk" -> measure(37449, () -> require(pool.submit(() -> walk(5)).get() == 37449));
             case "quicksort" -> {

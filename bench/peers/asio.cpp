@@ -1,5 +1,6 @@
 #include "../workloads.hpp"
 #include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
 #include <boost/asio/thread_pool.hpp>
 using namespace bench;
 
@@ -9,6 +10,15 @@ struct Pool : StdFutures<Pool> {
     explicit Pool(int workers) : threads(workers) {}
 
     void execute(Runnable function, void *ctx) { boost::asio::post(threads, [=] { function(ctx); }); }
+
+    long timers(long count) {
+        std::vector<boost::asio::steady_timer> timers;
+        timers.reserve(count);
+        for (long i = 0; i < count; i++)
+            timers.emplace_back(threads, std::chrono::nanoseconds(delay_of(i))).async_wait([](auto) { Finished::add(); });
+        long cancelled = std::ranges::count_if(timers, [](auto &timer) { return timer.cancel() == 1; });
+        return Finished::await(count), cancelled;
+    }
 };
 
 int main(int argc, char **argv) { return run<Pool>(argc, argv); }

@@ -10,10 +10,12 @@ static int call_successor(void *n, void **result) { return *result = (void *)suc
 struct Pool {
     static constexpr bool is_recursive = true;
     pool_t *pool;
+    bool uses_groups = argument("groups");
 
     explicit Pool(int workers) {
-        if (argument("capacity", -1) < 0 && !argument("spin")) {
+        if (argument("capacity", -1) < 0 && !argument("spin") && !argument("priorities")) {
             pool = argument("cached") ? pool_new_cached() : pool_new(workers);
+            if (argument("observed")) ok(pool_start_observing(pool, 0));
             return;
         }
         pool_config_t *config = pool_config_new();
@@ -23,6 +25,7 @@ struct Pool {
             ok(pool_config_set_rejection(config, argument("block") ? POOL_REJECT_BLOCK : POOL_REJECT_CALLER_RUNS));
         }
         ok(pool_config_set_spin(config, argument("spin")));
+        ok(pool_config_set_priorities(config, argument("priorities")));
         ok(pool_new_with(config, &pool));
         pool_config_free(config);
     }
@@ -44,8 +47,42 @@ struct Pool {
     }
 
     template <class F, class G> void fork_join(F submitted, G own) {
-        future_t *future = pool_submit(pool, [](void *f, void **) { return (*static_cast<F *>(f))(), 0; }, &submitted);
-        own(), get(future);
+        pool_task_t task{[](void *f, void **) { return (*static_cast<F *>(f))(), 0; }, &submitted, nullptr, nullptr};
+        if (uses_groups) {
+            pool_group_t *group = pool_group_new(pool, false);
+            ok(pool_group_submit(group, &task)), own(), ok(pool_group_free(group));
+        } else {
+            future_t *future = pool_submit(pool, task.function, task.ctx);
+            own(), get(future);
+        }
+    }
+
+    void group(long count, Runnable function) {
+        pool_group_t *group = pool_group_new(pool, false);
+        pool_task_t task{[](void *f, void **) { return reinterpret_cast<Runnable>(f)(nullptr), 0; }, (void *)function, nullptr, nullptr};
+        for (long i = 0; i < count; i++) ok(pool_group_submit(group, &task));
+        ok(pool_group_free(group));
+    }
+
+    template <class F> void loop(long count, F body) {
+        auto chunk = [](void *f, size_t begin, size_t end) { return (*static_cast<F *>(f))(begin, end), 0; };
+        ok(pool_parallel_for(pool, 0, count, 0, chunk, &body, nullptr));
+    }
+
+    long chain(long count) {
+        future_t *first = future_new_promise(nullptr), *last = first, *next;
+        future_retain(first);
+        auto add_one = [](void *, void *n, void **result) { return call_successor(n, result); };
+        for (long i = 0; i < count; i++, last = next) ok(future_then(last, pool, add_one, nullptr, nullptr, nullptr, &next)), future_release(last);
+        future_complete(first, nullptr), future_release(first);
+        return get(last);
+    }
+
+    long timers(long count) {
+        static std::vector<future_t *> futures(count);
+        pool_task_t task{call_successor, nullptr, nullptr, nullptr};
+        for (long i = 0; i < count; i++) ok(pool_schedule(pool, &task, delay_of(i), &futures[i]));
+        return std::ranges::count_if(futures, [](future_t *timer) { return future_cancel(timer, false) && !future_release(timer); });
     }
 
     template <class F> void fork_all(int count, F body) {
@@ -58,7 +95,10 @@ struct Pool {
                 return (*body)(i), 0;
             }, &calls[i], nullptr, nullptr};
         }
-        ok(pool_invoke_all(pool, tasks, count, POOL_FOREVER, nullptr));
+        if (!uses_groups) return ok(pool_invoke_all(pool, tasks, count, POOL_FOREVER, nullptr));
+        pool_group_t *group = pool_group_new(pool, false);
+        for (int i = 0; i < count; i++) ok(pool_group_submit(group, &tasks[i]));
+        ok(pool_group_free(group));
     }
 
     // Workloads that only the JDK shares, and so are written once here and once in Java.

@@ -12,6 +12,12 @@ struct Pool : StdFutures<Pool> {
     }
 
     void execute(Runnable function, void *ctx) { dispatch_async_f(queue, ctx, function); }
+
+    void group(long count, Runnable function) {
+        dispatch_group_t group = dispatch_group_create();
+        for (long i = 0; i < count; i++) dispatch_group_async_f(group, queue, nullptr, function);
+        dispatch_group_wait(group, DISPATCH_TIME_FOREVER), dispatch_release(group);
+    }
 };
 
 int main(int argc, char **argv) { return run<Pool>(argc, argv); }

@@ -1,5 +1,6 @@
 #include "../workloads.hpp"
 #include <tbb/global_control.h>
+#include <tbb/parallel_for.h>
 #include <tbb/task_arena.h>
 #include <tbb/task_group.h>
 using namespace bench;
@@ -14,6 +15,17 @@ struct Pool : StdFutures<Pool> {
     explicit Pool(int workers) : threads(tbb::global_control::max_allowed_parallelism, workers + 1), arena(workers, 0) {}
 
     void execute(Runnable function, void *ctx) { arena.enqueue([=] { function(ctx); }); }
+
+    // These two are in the default arena, where the caller is one of the threads, as oneTBB advises.
+    void group(long count, Runnable function) {
+        tbb::task_group group;
+        for (long i = 0; i < count; i++) group.run([=] { function(nullptr); });
+        group.wait();
+    }
+
+    template <class F> void loop(long count, F body) {
+        tbb::parallel_for(tbb::blocked_range<long>(0, count), [&](const auto &range) { body(range.begin(), range.end()); });
+    }
 
     template <class F, class G> void fork_join(F submitted, G own) {
         tbb::task_group group;

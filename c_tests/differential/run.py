@@ -48,7 +48,15 @@ def main():
     script = "".join(line + "\n" for _, line in steps)
     with tempfile.TemporaryDirectory() as scratch:
         player = f"{scratch}/play"
-        flags = ["-O1", "-Wall", "-Wextra", "-Werror", f"-I{HERE}/../../include", f"-L{library}", f"-Wl,-rpath,{library}"]
+        flags = [
+            "-O1",
+            "-Wall",
+            "-Wextra",
+            "-Werror",
+            f"-I{HERE}/../../include",
+            f"-L{library}",
+            f"-Wl,-rpath,{library}",
+        ]
         subprocess.run(["cc", HERE / "play.c", "-o", player, *flags, "-lfuturetask"], check=True)
         theirs, ours = (
             subprocess.run(command, input=script, stdout=subprocess.PIPE, text=True, check=True, timeout=200).stdout

@@ -31,7 +31,10 @@ pub type future_callback = Option<unsafe extern "C" fn(ctx: *mut c_void, future:
 #[inline(always)]
 fn get(local: &Local, future: *mut future_t, timeout: i64, take: bool, out: Out<*mut c_void>) -> Result {
     match task(future)?.get(local, timeout, take)? {
-        Outcome::Value(result) => Ok(out.set(result.0)),
+        Outcome::Value(result) => {
+            out.set(result.0);
+            Ok(())
+        }
         Outcome::Failure { error, detail } => {
             out.set(detail.0);
             Err(error!(Failed, "the task failed with error {i}", error))

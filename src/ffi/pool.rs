@@ -2,9 +2,10 @@
 
 use super::boundary::{Out, answer, handle, status};
 use super::handles::{Kind, Stored};
-use super::service::{Lineage, Service, with_pool, with_scheduler};
+use super::service::{Lineage, Service, command, with_pool};
 use super::status::pool_status;
 use super::types::{pool_config_t, pool_t};
+use crate::compose::Scheduler;
 use crate::error::Result;
 use crate::pool::{Config, Pool, RunState};
 use crate::task::Local;
@@ -64,7 +65,7 @@ pub extern "C" fn pool_wait_idle(pool: *mut pool_t, timeout_ns: i64) -> pool_sta
 /// Returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_shutdown(pool: *mut pool_t) -> pool_status {
-    status(|local| with_scheduler(local, pool, |pool| Ok(pool.shutdown(local))))
+    command(pool, Scheduler::shutdown)
 }
 
 /// Refuses new tasks, interrupts the running ones, and cancels the queued ones, whose callbacks and drops run
@@ -73,7 +74,7 @@ pub extern "C" fn pool_shutdown(pool: *mut pool_t) -> pool_status {
 /// Returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_shutdown_now(pool: *mut pool_t) -> pool_status {
-    status(|local| with_scheduler(local, pool, |pool| Ok(pool.shutdown_now(local))))
+    command(pool, Scheduler::shutdown_now)
 }
 
 /// Blocks until the pool has been shut down and its last task and hook have returned.
@@ -91,13 +92,13 @@ pub extern "C" fn pool_await_termination(pool: *mut pool_t, timeout_ns: i64) -> 
 /// Returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_pause(pool: *mut pool_t) -> pool_status {
-    status(|local| with_pool(local, pool, |pool| Ok(pool.set_paused(local, true))))
+    command(pool, |scheduler, local| scheduler.pool.set_paused(local, true))
 }
 
 /// Undoes any number of calls of pool_pause(). Returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_resume(pool: *mut pool_t) -> pool_status {
-    status(|local| with_pool(local, pool, |pool| Ok(pool.set_paused(local, false))))
+    command(pool, |scheduler, local| scheduler.pool.set_paused(local, false))
 }
 
 fn is_in(pool: *mut pool_t, states: impl std::ops::RangeBounds<RunState>) -> bool {

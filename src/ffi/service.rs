@@ -1,6 +1,8 @@
 //! What a `pool_t` stands for: a pool, the pool that replaces it after a fork, or the user's own executor.
 
+use super::boundary::status;
 use super::handles::{Kind, Mortal, Stored};
+use super::status::pool_status;
 use super::types::pool_t;
 use crate::compose::Scheduler;
 use crate::error::{Result, error};
@@ -107,4 +109,14 @@ pub fn with_scheduler<T>(
             Err(error!(Invalid, "pool ({x}) is a wrapped executor, and has no threads", pool.addr()))
         }
     }
+}
+
+/// For an export that can fail only for its handle.
+pub fn command(pool: *mut pool_t, action: impl FnOnce(&Scheduler, &Local)) -> pool_status {
+    status(|local| {
+        with_scheduler(local, pool, |scheduler| {
+            action(scheduler, local);
+            Ok(())
+        })
+    })
 }

@@ -1,7 +1,7 @@
 //! A view inside a pool.
 
 use super::boundary::{Out, required, status};
-use super::service::with_pool;
+use super::service::{command, with_pool};
 use super::status::pool_status;
 use super::types::pool_t;
 use crate::task::Local;
@@ -28,7 +28,7 @@ pub extern "C" fn pool_start_observing(pool: *mut pool_t, trace_length: usize) -
 /// Stops timing tasks, and keeps what was seen. Returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_stop_observing(pool: *mut pool_t) -> pool_status {
-    status(|local| with_pool(local, pool, |pool| Ok(pool.stop_observing())))
+    command(pool, |scheduler, _| scheduler.pool.stop_observing())
 }
 
 /// Names the running task for pool_get_activity() and the trace. Up to 63 bytes are copied. It does nothing for NULL,

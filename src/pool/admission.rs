@@ -65,7 +65,9 @@ impl Pool {
         offer.move_in(self.id)?;
         offer.task().inspect(|task| task.set_stamp(super::view::stamp(local)));
         let result = self.execute_in_steps(local, self.intake.lock(), offer, terms);
-        made.map(|task| task.release(local));
+        if let Some(task) = made {
+            task.release(local);
+        }
         result
     }
 

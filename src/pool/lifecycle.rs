@@ -59,7 +59,9 @@ impl Pool {
                     Ready::Task(claim) => claim.give_back(local, scope),
                     Ready::Bare(runnable) => Some(Handle::new(local, runnable.into())?),
                 };
-                task.map(|task| local.enter(scope, None, || take(task)));
+                if let Some(task) = task {
+                    local.enter(scope, None, || take(task));
+                }
             }
         })
     }
@@ -73,7 +75,9 @@ impl Pool {
             let doomed = ready.doom();
             locked.intake.holds += 1;
             drop(locked);
-            doomed.map(|doomed| doomed.finish(local, self.scope(Role::Chore)));
+            if let Some(doomed) = doomed {
+                doomed.finish(local, self.scope(Role::Chore));
+            }
             self.release_hold(local);
         }
     }
@@ -114,7 +118,9 @@ impl Pool {
         let farewell = if let Freeing::Deferred(farewell) = intake.freeing { farewell } else { None };
         drop(intake);
         self.quiet.notify_all();
-        farewell.map(|(call, token)| call(token));
+        if let Some((call, token)) = farewell {
+            call(token);
+        }
     }
 
     pub fn wait_idle(&self, local: &Local, timeout: i64) -> Result {
@@ -167,7 +173,9 @@ impl Pool {
             if let Some(last) = last {
                 last.join();
             }
-            farewell.map(|(call, token)| call(token));
+            if let Some((call, token)) = farewell {
+                call(token);
+            }
         }
         Ok(())
     }

@@ -371,6 +371,8 @@ impl Locked<'_> {
 
     pub fn release_spare_memory(&mut self) {
         self.intake.inbox.release_spare_memory(SPARE_WHEN_ASLEEP);
-        self.intake.inbox.ranks.as_mut().map(|ranks| ranks.release_spare_memory(SPARE_WHEN_ASLEEP));
+        if let Some(ranks) = self.intake.inbox.ranks.as_mut() {
+            ranks.release_spare_memory(SPARE_WHEN_ASLEEP);
+        }
     }
 }

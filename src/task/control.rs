@@ -172,7 +172,9 @@ impl Task {
         if !self.is_done() {
             self.with_listeners(|state, listeners| {
                 if state.stage() == Stage::New {
-                    listener.take().map(|listener| listeners.add_callback(listener));
+                    if let Some(listener) = listener.take() {
+                        listeners.add_callback(listener);
+                    }
                 }
             });
         }

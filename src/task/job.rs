@@ -49,7 +49,9 @@ impl Offer {
     }
 
     pub fn move_out(self) {
-        self.task().map(Task::move_out);
+        if let Some(task) = self.task() {
+            task.move_out();
+        }
     }
 
     /// The entry to queue, or nothing if the task has been cancelled or run meanwhile.

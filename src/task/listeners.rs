@@ -18,8 +18,10 @@ use std::ptr::{NonNull, null_mut};
 pub struct Node {
     next: Cell<*mut Node>,
     /// Frees a callback, after calling it if given a task. A waiter has none.
-    consume: Option<unsafe fn(NonNull<Node>, &Local, Option<Handle>)>,
+    consume: Option<Consume>,
 }
+
+type Consume = unsafe fn(NonNull<Node>, &Local, Option<Handle>);
 
 /// A thread's place in a list.
 #[repr(C)]

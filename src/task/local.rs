@@ -96,8 +96,8 @@ impl Local {
     #[inline(always)]
     pub fn current(room: &mut Option<StandIn>) -> &Local {
         let local = KEY.get();
-        // SAFETY: it is this thread's, and lives until the thread ends or an enclosing call returns.
         if local.addr() > HIGHEST_STATUS {
+            // SAFETY: it is this thread's, and lives until the thread ends or an enclosing call returns.
             unsafe { &*local.cast() }
         } else {
             Local::attach(local.addr(), room)

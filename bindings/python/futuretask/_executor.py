@@ -23,7 +23,7 @@ class ThreadPoolExecutor(concurrent.futures.Executor):
     """A drop-in for the standard executor. A task may wait for others of the same pool without deadlock.
 
     Threads are added as they are needed. Those above `min_workers` leave after `keep_alive` idle seconds, if that is
-    given. With `max_queued` tasks waiting, `when_full` says what submit does: block, raise Full, or run the task itself.
+    given. With `max_queued` tasks waiting, `when_full` says what submit does: block, raise Full, or run the task.
     """
 
     def __init__(
@@ -102,7 +102,8 @@ class ThreadPoolExecutor(concurrent.futures.Executor):
         return {name: getattr(stats, name) for name in dir(stats)}
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        self._pool.shut_down(lambda _: cancel_futures)
+        # A task that a worker has taken is as good as started, though it may still be waiting for the GIL.
+        self._pool.shut_down(lambda future: cancel_futures and lib.future_state(future._handle) != lib.FUTURE_RUNNING)
         if wait:
             self._pool.wait()
 
@@ -118,7 +119,9 @@ class ThreadPoolExecutor(concurrent.futures.Executor):
         future = self._register(call)
         try:
             future._is_timed, future._is_periodic = True, len(seconds) > 1
-            task = ffi.new("pool_task_t *", [run_again if future._is_periodic else run_once, ffi.cast("void *", future._key)])
+            task = ffi.new(
+                "pool_task_t *", [run_again if future._is_periodic else run_once, ffi.cast("void *", future._key)]
+            )
             out = ffi.new("future_t **")
             check(function(self._pool.handle, task, *map(nanoseconds, seconds), out))
             future._handle = out[0]

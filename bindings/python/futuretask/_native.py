@@ -36,7 +36,9 @@ class NativeBatch:
         accepted, done, status = ffi.new("size_t *"), 0, lib.POOL_TIMEOUT
         try:
             while status == lib.POOL_TIMEOUT:
-                status = lib.pool_submit_batch(pool.handle, tasks + done, len(arguments) - done, futures + done, accepted)
+                status = lib.pool_submit_batch(
+                    pool.handle, tasks + done, len(arguments) - done, futures + done, accepted
+                )
                 done += accepted[0]
             check(status)
         except BaseException:

@@ -32,7 +32,9 @@ def test_it_works_with_the_standard_tools():
     with ThreadPoolExecutor(3, "mine") as pool:
         futures = [pool.submit(pow, n, exp=2) for n in range(50)]
         assert not cf.wait(futures).not_done
-        assert sorted(future.result() for future in cf.as_completed(futures)) == list(pool.map(lambda n: n * n, range(50)))
+        assert sorted(future.result() for future in cf.as_completed(futures)) == list(
+            pool.map(lambda n: n * n, range(50))
+        )
         assert asyncio.run(in_loop(pool)) == 32
         assert pool.submit(lambda: threading.current_thread().name).result().startswith("mine_")
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("mine_")]

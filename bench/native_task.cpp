@@ -1,0 +1,8 @@
+// The C functions that the Python rows call.
+#include "harness.hpp"
+
+extern "C" {
+void set_steps(int steps) { bench::steps_per_task = steps; }
+int successor(int n) { return bench::successor(n); }
+int callable(intptr_t n, intptr_t *result) { return *result = bench::successor(n), 0; }
+}
