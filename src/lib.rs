@@ -3,7 +3,7 @@
 //! Each module imports only those listed after it: `ffi`, `compose`, `pool`, `executor`, `task`, `sync`, `sys`, `error`.
 
 // The models use only part of the code.
-#![cfg_attr(loom, allow(dead_code, unused_imports))]
+#![cfg_attr(loom, allow(dead_code, unused_imports, unused_macros))]
 
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("handles are 64-bit tokens, so futuretask needs a 64-bit target");

@@ -3,9 +3,9 @@
 //! A group is a list of handles, so the worker that runs one of its tasks does nothing for it.
 
 use crate::error::{Result, error};
-use crate::executor::{Executor, submit};
+use crate::executor::Executor;
 use crate::sync::{Lock, Shared};
-use crate::task::{Handle, Listener, Local, Outcome, Patience, Progress, Task, Work};
+use crate::task::{Handle, Listener, Local, Offer, Outcome, Patience, Progress, Task, Work};
 use std::collections::VecDeque;
 
 #[derive(Clone)]
@@ -22,8 +22,6 @@ pub struct Parts {
 struct State {
     /// Those not known to have stopped, the oldest first.
     members: VecDeque<Handle>,
-    /// Submissions under way, for which `members` has room.
-    reserved: usize,
     /// So many of the first members are of no use to a helping worker.
     passed_over: usize,
     after_last_sweep: usize,
@@ -48,32 +46,41 @@ impl Group {
         Shared::new(|| Parts { state: Lock::default(), fails_fast, label }).map(Group)
     }
 
+    /// The task is a member before it can start, so that a wait from inside it sees it.
     pub fn submit(&self, local: &Local, executor: &impl Executor, work: Work) -> Result {
         let on_failure = self.0.fails_fast.then(|| self.failure_listener(local)).transpose()?;
         let mut state = self.0.state.lock();
         if state.is_cancelled {
             return Err(error!(Cancelled, "the group has been cancelled"));
         }
-        let room = state.reserved + 1;
-        state.members.try_reserve(room)?;
-        state.reserved = room;
-        drop(state);
-
-        let member = submit(executor, local, work);
-        if let (Ok(member), Some(listener)) = (&member, on_failure) {
-            member.listen(local, listener);
-        }
-        let mut state = self.0.state.lock();
-        state.reserved -= 1;
-        let member = member?;
-        let missed_the_cancel = state.is_cancelled.then(|| member.clone());
-        state.members.push_back(member);
+        state.members.try_reserve(1)?;
+        let member = Handle::new(local, work)?;
+        state.members.push_back(member.clone());
         let is_due_a_sweep = state.members.len() > 2 * state.after_last_sweep + 4096;
         drop(state);
-        missed_the_cancel.inspect(|member| _ = member.cancel(local, true));
+        if let Some(listener) = on_failure {
+            member.listen(local, listener);
+        }
         if is_due_a_sweep {
             self.sweep(local);
         }
+        if let Err(refusal) = executor.execute(local, Offer::Known(*member)) {
+            let mut state = self.0.state.lock();
+            let place = state
+                .members
+                .iter()
+                .rposition(|other| **other == *member)
+                .filter(|_| member.progress() == Progress::New);
+            let removed = place.and_then(|place| state.members.remove(place));
+            state.passed_over = 0;
+            drop(state);
+            // A cancel of the group may have been first, and has then dropped the context.
+            if removed.is_some() && member.disown(local) {
+                return Err(refusal);
+            }
+            let _ = member.join(local, i64::MAX);
+        }
+        member.release(local);
         Ok(())
     }
 

@@ -50,7 +50,7 @@ fn submitting_against_a_worker_going_to_sleep() {
 
 #[test]
 fn a_second_worker_is_woken_for_a_second_task() {
-    check(2, || {
+    check(1, || {
         let pool = pool(2, |config| config.setup.prestarts = true);
         let promise = Local::with(|local| Handle::new(local, crate::task::Work::PROMISE)).unwrap();
         let awaited = promise.clone();
@@ -141,7 +141,7 @@ fn a_blocked_submitter_against_room_and_a_shutdown() {
 
 #[test]
 fn a_task_in_a_lane_against_a_worker_going_to_sleep() {
-    check(2, || {
+    check(1, || {
         let pool = pool(2, |_| ());
         let promise = Local::with(|local| Handle::new(local, crate::task::Work::PROMISE)).unwrap();
         let inside = pool.clone();

@@ -105,3 +105,19 @@ impl Worker {
         }
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::{Lull, Mark};
+
+    #[test]
+    fn the_others_pace_is_judged_over_enough_tasks_and_then_afresh() {
+        let mut lull = Lull::default();
+        let mut judge = |time, tasks| lull.judge(Mark { time, tasks });
+        assert_eq!(judge(1_000_000, 100), (false, false));
+        assert_eq!(judge(1_000_001, 115), (false, false));
+        assert_eq!(judge(1_002_399, 116), (true, true));
+        assert_eq!(judge(1_004_799, 132), (false, true));
+        assert_eq!(judge(1_164_799, 148), (false, false));
+    }
+}
