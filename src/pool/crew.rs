@@ -184,3 +184,41 @@ impl Crew {
         self.idle.drain(..).for_each(|(_, _, thread)| thread.unpark());
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::{Activity, Crew, Rest};
+
+    fn crew_of(activities: &[Activity]) -> Crew {
+        let mut crew = Crew::default();
+        for &activity in activities {
+            let index = crew.reserve_seat().unwrap();
+            assert!(crew.idle.capacity() > index);
+            crew.occupy(index, Box::leak(Box::default()), crate::sync::spawn(0, || ()).unwrap(), activity);
+        }
+        crew
+    }
+
+    fn summon(crew: &mut Crew) -> Option<usize> {
+        let thread = crew.summon()?;
+        (0..).find(|&index| std::ptr::eq(crew.thread_at(index).unwrap().unwrap(), thread))
+    }
+
+    #[test]
+    fn the_most_alert_worker_is_summoned_and_no_more_than_are_needed() {
+        let [asleep, dozing, spinning] = [Rest::Asleep, Rest::Dozing, Rest::Spinning].map(Activity::Idle);
+        let mut crew = crew_of(&[spinning, asleep, dozing, asleep, Activity::Busy, Activity::Starting]);
+        assert_eq!(
+            (crew.free(), crew.busy(), crew.has(Rest::Dozing), crew.has(Rest::Asleep)),
+            (5, 1, true, false)
+        );
+        assert_eq!(summon(&mut crew), Some(0));
+        crew.set(0, Activity::Busy);
+        assert_eq!(summon(&mut crew), None);
+        crew.set(2, Activity::Busy);
+        assert_eq!([summon(&mut crew), summon(&mut crew)], [Some(3), None]);
+        crew.set(3, spinning);
+        crew.set(4, Activity::Summoned);
+        assert_eq!([summon(&mut crew), summon(&mut crew)], [Some(3), None]);
+    }
+}

@@ -376,3 +376,54 @@ impl Locked<'_> {
         }
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::{LANE_CAPACITY, Lane};
+    use crate::task::{Handle, Local, Offer, Work};
+
+    fn tasks(count: usize) -> Vec<Handle> {
+        Local::with(|local| (0..count).map(|_| Handle::new(local, Work::PROMISE).unwrap()).collect())
+    }
+
+    #[test]
+    fn the_easy_push_never_allocates_and_the_ring_hides_nothing() {
+        let (mut inbox, _, lookout) = super::new(false).unwrap();
+        let tasks = tasks(2000);
+        let mut offers = tasks.iter().map(|task| Offer::Private(**task));
+        while inbox.try_push(offers.next().unwrap()) {}
+        assert!(inbox.entered == 1024 && !inbox.has_hidden_entries() && lookout.ring.has_reached(1023));
+        inbox.reserve(100).unwrap();
+        let capacity = inbox.overflow.capacity();
+        inbox.push(offers.next().unwrap(), 0);
+        while inbox.try_push(offers.next().unwrap()) {}
+        assert!(
+            inbox.has_hidden_entries()
+                && (inbox.overflow.len(), inbox.overflow.capacity()) == (capacity, capacity)
+        );
+        inbox.overflow.clear();
+        inbox.release_spare_memory(capacity);
+        assert_eq!(inbox.overflow.capacity(), capacity);
+        inbox.release_spare_memory(capacity - 1);
+        assert!(inbox.overflow.capacity() < capacity);
+        inbox.open_lanes = 1;
+        assert!(inbox.has_hidden_entries());
+        for is_called in [true, true, false] {
+            lookout.call(is_called);
+            assert_eq!(lookout.is_called(), is_called);
+        }
+    }
+
+    #[test]
+    fn a_lane_takes_tasks_while_it_is_open_and_gives_any_back() {
+        let (mut lane, tasks) = (Lane::default(), tasks(LANE_CAPACITY));
+        assert!(!lane.has_room());
+        lane.is_open = true;
+        for task in &tasks {
+            assert!(lane.has_room());
+            lane.push(Offer::Private(**task));
+        }
+        assert!(!lane.has_room() && lane.remove(*tasks[1]) && !lane.remove(*tasks[1]));
+        assert!(lane.jobs[1..].iter().zip(&tasks[2..]).all(|(job, task)| job.is(**task)));
+    }
+}

@@ -1,0 +1,81 @@
+/* Behaviour that shows only at some scale, or only in how threads use the CPU. */
+#include "probe.h"
+#include <sys/resource.h>
+
+static long sleeps_so_far(void) {
+    struct rusage usage;
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nvcsw;
+}
+
+TEST(a_long_wait_goes_to_sleep) {
+    future_t *never = future_new_promise(NULL);
+    long before = sleeps_so_far();
+    for (int i = 0; i < 5; i++) EQUAL(future_get_timeout(never, 20 * POOL_MILLISECOND, NULL), POOL_TIMEOUT);
+    CHECK(sleeps_so_far() > before);
+    OK(future_release(never));
+}
+
+TEST(a_sweep_of_spent_deadlines_keeps_the_live_one) {
+    pool_t *pool = pool_new(1);
+    future_t *live = future_new_promise(NULL);
+    OK(pool_cancel_after(pool, live, 50 * POOL_MILLISECOND));
+    for (int i = 0; i < 1000; i++) {
+        future_t *spent = future_new_promise(NULL);
+        OK(pool_cancel_after(pool, spent, POOL_FOREVER) || future_release(spent));
+    }
+    EQUAL(finish(live), POOL_CANCELLED);
+    OK(pool_free(pool));
+}
+
+static int submit_another(void *pool, void **result) { return pool_execute(pool, nothing, NULL) || echo(NULL, result); }
+
+TEST(a_trace_shows_which_worker_submitted_and_nothing_after_observing_stops) {
+    char path[] = "/tmp/futuretask-trace-XXXXXX", text[4096] = "";
+    int file = mkstemp(path), arrows = 0;
+    pool_t *pool = pool_new(1);
+    OK(pool_start_observing(pool, 10) || run_on(pool, submit_another, pool) || pool_wait_idle(pool, POOL_FOREVER));
+    OK(pool_stop_observing(pool) || run_on(pool, echo, NULL) || pool_write_trace(pool, path) || pool_free(pool));
+    CHECK(read(file, text, sizeof text - 1) > 0 && close(file) == 0 && unlink(path) == 0);
+    CHECK(strstr(text, "\"tid\":2,\"args\":{\"name\":\"worker 0\"}") && !strstr(text, "\"tid\":3") && !strstr(text, "worker 1"));
+    for (char *line = strtok(text, "\n"); line; line = strtok(NULL, "\n"))
+        if (strstr(line, "\"ph\":\"s\"")) CHECK(strstr(line, arrows++ ? "\"tid\":2," : "\"tid\":1,"));
+    EQUAL(arrows, 2);
+}
+
+static int meet(void *missing, size_t begin, size_t end) {
+    *(atomic_int *)missing -= end - begin;
+    EVENTUALLY(*(atomic_int *)missing <= 0);
+    return 0;
+}
+
+TEST(a_loop_uses_all_of_a_fixed_pool_but_does_not_flood_an_elastic_one) {
+    cpu_set_t cpus;
+    sched_getaffinity(0, sizeof cpus, &cpus);
+    atomic_int missing = CPU_COUNT(&cpus) + 3;
+    pool_t *fixed = pool_new(missing), *elastic = pool_new_cached();
+    OK(pool_parallel_for(fixed, 0, missing, 1, meet, &missing, NULL) || pool_parallel_for(elastic, 0, 5000, 1, meet, &missing, NULL));
+    CHECK((int)stats(elastic).submitted < CPU_COUNT(&cpus));
+    OK(pool_free(fixed) || pool_free(elastic));
+}
+
+static atomic_int index_at_exit;
+static void note_index(void *value) { index_at_exit = value ? pool_worker_index() : 0; }
+static void set_value(void *key) { pthread_setspecific(*(pthread_key_t *)key, key); }
+
+TEST(a_threads_own_destructors_can_call_the_library_after_it_has_left_its_pool) {
+    pthread_key_t key;
+    pthread_key_create(&key, note_index);
+    pool_t *pool = pool_new(1);
+    OK(pool_execute(pool, set_value, &key) || pool_free(pool));
+    EQUAL(index_at_exit, -1);
+}
+
+TEST(a_pool_that_spins_for_ever_still_runs_tasks_and_ends) {
+    pool_config_t *config = configure(2, 2, POOL_UNBOUNDED, POOL_REJECT_ERROR);
+    EQUAL(pool_config_set_spin(config, -1), POOL_INVALID);
+    OK(pool_config_set_spin(config, POOL_FOREVER));
+    pool_t *pool = build(config);
+    for (int i = 0; i < 20; i++) OK(run_on(pool, echo, NULL) || pool_sleep(200 * POOL_MICROSECOND) || pool_wait_idle(pool, POOL_FOREVER));
+    OK(pool_free(pool));
+}
