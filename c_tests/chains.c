@@ -8,6 +8,13 @@ static int borrow(void *probe, void *input, void **result) {
     return probe_call(probe, result);
 }
 
+static probe_t *lender;
+
+static void drop_borrower(void *probe) {
+    if (((probe_t *)probe)->runs) EQUAL(lender->result_drops, 0);
+    probe_drop(probe);
+}
+
 TEST(a_continuation_borrows_a_value_and_passes_on_everything_else) {
     enum { VALUE, FAILURE, CANCEL, BROKEN, NEXT_CANCELLED, POOL_FREED, WAYS };
     for (int way = 0; way < WAYS; way++) {
@@ -15,7 +22,8 @@ TEST(a_continuation_borrows_a_value_and_passes_on_everything_else) {
         plug_t plug = {0};
         probe_t before = {.error = way == FAILURE ? 8 : 0}, after = {0};
         future_t *first = free_standing(&before), *next;
-        OK(future_then(first, pool, borrow, &after, probe_drop, probe_drop_result, &next));
+        lender = &before;
+        OK(future_then(first, pool, borrow, &after, drop_borrower, probe_drop_result, &next));
         if (way == POOL_FREED) OK(pool_free(pool));
         else plug_workers(pool, &plug, 1);
         if (way == NEXT_CANCELLED) CHECK(future_cancel(next, false) && after.drops == 1);

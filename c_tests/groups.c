@@ -135,3 +135,34 @@ TEST(loops_nest_use_the_workers_and_stop_early) {
     CHECK(pool_parallel_for(pool, 0, 1000, 1, give_up, pool, &error) == POOL_INTERRUPTED && !error && leaves <= 6);
     OK(pool_free(pool));
 }
+
+static gate_t child_ran;
+static int open_the_gate(void *gate, void **result) { return open_gate(gate), echo(NULL, result); }
+
+static int add_child_late(void *group, void **result) {
+    OK(pool_sleep(2 * POOL_MILLISECOND) || pool_group_submit(group, &(pool_task_t){open_the_gate, &child_ran, NULL, NULL}));
+    pass_gate(&child_ran);
+    return echo(NULL, result);
+}
+
+static int wait_for_group(void *group, void **result) { return pool_group_wait(group, POOL_FOREVER, NULL) || echo(NULL, result); }
+
+TEST(a_waiting_worker_runs_a_task_that_joins_the_group_later) {
+    pool = pool_new(2);
+    pool_group_t *group = pool_group_new(pool, false);
+    OK(pool_group_submit(group, &(pool_task_t){add_child_late, group, NULL, NULL}) || run_on(pool, wait_for_group, group));
+    OK(pool_group_free(group) || pool_free(pool));
+}
+
+static int sleep_or_fail(void *arrived, size_t begin, size_t end) {
+    meet(arrived, begin, end);
+    return pool_worker_index() == 1 ? 9 : pool_worker_index() == 0 ? pool_sleep(POOL_FOREVER) : 0;
+}
+
+TEST(a_failing_chunk_interrupts_those_on_other_workers) {
+    pool = pool_new(3);
+    atomic_int arrived = 0;
+    int error;
+    CHECK(pool_parallel_for(pool, 0, 3, 1, sleep_or_fail, &arrived, &error) == POOL_FAILED && error == 9);
+    OK(pool_free(pool));
+}

@@ -122,3 +122,23 @@ TEST(the_timer_thread_starts_with_the_first_timer_and_ends_with_the_pool) {
     EVENTUALLY(process_figure("Threads:") < with_timer);
     EQUAL(probe.drops, 1);
 }
+
+TEST(a_due_task_gets_a_new_worker_if_the_pool_can_grow) {
+    pool_t *pool = pool_new_cached();
+    plug_t plug = {0};
+    probe_t probe = {0};
+    plug_workers(pool, &plug, 1);
+    OK(finish(schedule(pool, &probe, 0)));
+    open_gate(&plug.gate);
+    OK(pool_free(pool));
+}
+
+static void join_other(void *other, future_t *future) { (void)future, OK(future_join(other, POOL_FOREVER)); }
+
+TEST(the_callback_of_a_dropped_timer_can_wait_for_another) {
+    pool_t *pool = pool_new(1);
+    probe_t probes[2] = {{0}};
+    future_t *first = schedule(pool, &probes[0], HOUR), *second = schedule(pool, &probes[1], HOUR);
+    OK(future_on_done(first, join_other, second, NULL) || pool_free(pool));
+    CHECK(finish(first) == POOL_CANCELLED && finish(second) == POOL_CANCELLED);
+}

@@ -70,6 +70,8 @@ TEST(promises_continuations_and_combinations) {
     bool heard = false;
     all.on_done([&] { heard = true; });
     CHECK(both[1].set_value() && any.index() == 1 && !heard && both[0].set_value() && heard);
+    auto again = make_task([](std::string word) { return word; }, std::string("kept"));
+    CHECK(again.run_and_reset() && (again.run(), again.share().get() == "kept") && again.get() == "kept");
     auto counter = make_task([n = 0]() mutable { return ++n; });
     CHECK(counter.run_and_reset());
     workers.execute_future(counter);

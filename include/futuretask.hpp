@@ -18,6 +18,7 @@
 #include <functional>
 #include <initializer_list>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <system_error>
@@ -172,16 +173,20 @@ template <class F, class... A> decltype(auto) invoke_task(F &&function, A &&...a
         return std::invoke(std::forward<F>(function), std::forward<A>(arguments)...);
 }
 
-template <class F, class... A> auto bind(F &&function, A &&...arguments) {
+// What repeats keeps its arguments, if it can be called that way.
+template <bool Repeats = false, class F, class... A> auto bind(F &&function, A &&...arguments) {
     if constexpr (sizeof...(A) == 0)
-        return [f = std::forward<F>(function)]() mutable { return invoke_task(f); };
+        return [f = std::forward<F>(function)]() mutable { return detail::invoke_task(f); };
     else
         return [all = std::tuple<std::decay_t<F>, std::decay_t<A>...>(std::forward<F>(function), std::forward<A>(arguments)...)]() mutable {
-            return std::apply([](auto &...parts) { return invoke_task(std::move(parts)...); }, all);
+            return std::apply([](auto &...parts) {
+                if constexpr (Repeats && std::is_invocable_v<decltype(parts)...>) return detail::invoke_task(parts...);
+                else return detail::invoke_task(std::move(parts)...);
+            }, all);
         };
 }
 
-template <class F, class... A> using result_of = decltype(bind(std::declval<F>(), std::declval<A>()...)());
+template <class F, class... A> using result_of = decltype(detail::bind(std::declval<F>(), std::declval<A>()...)());
 
 // A pool_task_t that owns its context. One that repeats is never copied into the pointer.
 template <class F, bool Repeats = false> struct task : context {
@@ -196,6 +201,11 @@ template <class F, bool Repeats = false> struct task : context {
         if constexpr (Repeats) return capture<result>(out, *static_cast<F *>(ctx));
         else return box<F>::use(ctx, [&](F &function) { return capture<result>(out, function); });
     }
+};
+
+struct passed_on {
+    std::once_flag once;
+    std::exception_ptr exception;
 };
 
 // Keeps the first exception of many tasks.
@@ -272,11 +282,9 @@ template <class T> class future : public future_base {
   public:
     using future_base::future_base;
 
-    /** Another reference to the same future. */
-    future share() const {
-        future other(retained());
-        other.before_ = before_;
-        return other;
+    /** Another reference to the same future. It is const, so that get() on it lends and does not move. */
+    const future share() const {
+        return future(retained(), before_);
     }
 
     /** Waits, and lends the value or throws. It may be called again. */
@@ -305,11 +313,13 @@ template <class T> class future : public future_base {
     template <class> friend class future;
 
     // The C API passes on a failure's code but not its detail, so a continuation finds the exception here.
-    std::shared_ptr<std::exception_ptr> before_;
+    std::shared_ptr<detail::passed_on> before_;
+
+    future(future_t *owned, std::shared_ptr<detail::passed_on> before) : future_base(owned), before_(std::move(before)) {}
 
     void rethrow(void *detail) const {
         if (detail) std::rethrow_exception(std::get<1>(*static_cast<outcome *>(detail)));
-        if (before_ && *before_) std::rethrow_exception(*before_);
+        if (before_ && before_->exception) std::rethrow_exception(before_->exception);
     }
 
     template <class... A> bool end(int error, A &&...parts) const {
@@ -326,7 +336,7 @@ template <class T> future<T> make_promise() {
 
 /** A task that belongs to no pool, for run() or pool::execute_future(). */
 template <class F, class... A> auto make_task(F &&function, A &&...arguments) {
-    auto bound = detail::bind(std::forward<F>(function), std::forward<A>(arguments)...);
+    auto bound = detail::bind<true>(std::forward<F>(function), std::forward<A>(arguments)...);
     detail::task<decltype(bound), true> task(std::move(bound));
     future<detail::result_of<F, A...>> made(detail::made(future_new(&task.raw)));
     task.give(POOL_OK);
@@ -617,14 +627,15 @@ template <class T> template <class F> auto future<T>::then(const pool &on, F &&f
     using result = decltype(step(nullptr));
     using box = detail::box<decltype(step)>;
 
-    // Callbacks run in order, so the exception is there before the failure is passed on.
-    auto exception = std::make_shared<std::exception_ptr>();
-    auto note = [exception, earlier = before_](future_t *self) {
+    // Callbacks run in order, so the exception is there before a callback passes the failure on.
+    auto passed = std::make_shared<detail::passed_on>();
+    auto note = [passed, earlier = before_](future_t *self) {
         void *detail = nullptr;
         if (future_state(self) != FUTURE_FAILED || future_get(self, &detail) != POOL_FAILED) return;
-        *exception = detail ? std::get<1>(*static_cast<outcome *>(detail)) : earlier ? *earlier : nullptr;
+        auto exception = detail ? std::get<1>(*static_cast<outcome *>(detail)) : earlier ? earlier->exception : nullptr;
+        std::call_once(passed->once, [&] { passed->exception = exception; });
     };
-    auto kept = detail::keep(std::move(note));
+    auto kept = detail::keep(note);
     kept.give(future_on_done(native_handle(), detail::call_kept<decltype(note), void, future_t *>, kept.pointer, kept.drop));
 
     detail::context owned(box::make(std::move(step)), box::drop);
@@ -633,9 +644,9 @@ template <class T> template <class F> auto future<T>::then(const pool &on, F &&f
     };
     future_t *made;
     owned.give(future_then(native_handle(), on.native_handle(), run, owned.pointer, owned.drop, detail::box<detail::outcome<result>>::destroy, &made));
-    future<result> next(made);
-    next.before_ = std::move(exception);
-    return next;
+    // If this future has only just failed, its callback may be behind.
+    note(native_handle());
+    return future<result>(made, std::move(passed));
 }
 
 /** Tasks that are waited for as one. Destroying it waits for them. */
@@ -643,7 +654,11 @@ class group {
   public:
     explicit group(const pool &on, bool fail_fast = false) : handle_(detail::made(pool_group_new(on.native_handle(), fail_fast))) {}
     /** Its tasks may go on adding to it meanwhile. */
-    ~group() { pool_group_free(handle_.get()), (void)handle_.release(); }
+    ~group() {
+        // With no stack left to run them on, its tasks are cancelled. They must not outlive it.
+        if (pool_group_free(handle_.get()) != POOL_OK && (pool_group_cancel(handle_.get()) || pool_group_free(handle_.get()))) std::terminate();
+        (void)handle_.release();
+    }
 
     template <class F, class... A> void submit(F &&function, A &&...arguments) {
         auto guarded = [this, f = detail::bind(std::forward<F>(function), std::forward<A>(arguments)...)]() mutable { return first_.guard(f); };
@@ -662,7 +677,7 @@ class group {
     detail::handle<pool_group_t, pool_group_free> handle_;
 };
 
-/** Futures of T in the order in which they end. */
+/** Futures of T in the order in which they end. One that failed before its continuation ran gives errc::failed. */
 template <class T> class completions {
   public:
     completions() : handle_(detail::made(pool_completions_new())) {}

@@ -28,8 +28,10 @@ pub fn then<F: FnMut(Pointer, &mut Pointer) -> i32 + Send + 'static>(
     // It is filled only when `first` ends: a handle held until then would keep a broken promise from ending.
     let input = Shared::new(|| Lock::new(None::<Handle>))?;
     Handle::reserve(local, 3)?;
-    let (mut body, lent) = (make_body(), input.clone());
+    // A tuple is dropped in order, so the input outlives the body's context.
+    let mut parts = (make_body(), input.clone());
     let next = Handle::of_closure(local, drop_result, move |result| {
+        let (body, lent) = std::convert::identity(&mut parts);
         let outcome = lent.lock().as_ref().and_then(|first| first.outcome(false));
         body(if let Some(Outcome::Value(value)) = outcome { value } else { Pointer::NULL }, result)
     })?;

@@ -4,7 +4,7 @@
 
 use crate::error::{Result, error};
 use crate::executor::Executor;
-use crate::sync::{Lock, Shared};
+use crate::sync::{Guard, Lock, Shared};
 use crate::task::{Handle, Listener, Local, Offer, Outcome, Patience, Progress, Task, Work};
 use std::collections::VecDeque;
 
@@ -25,6 +25,9 @@ struct State {
     /// So many of the first members are of no use to a helping worker.
     passed_over: usize,
     after_last_sweep: usize,
+    /// A promise that helping workers sleep on. A new member ends it, and so does the end of the watched one.
+    news: Option<Handle>,
+    watched: Option<Task>,
     is_cancelled: bool,
     /// The first error code, and whether any member was cancelled.
     error: i32,
@@ -57,7 +60,7 @@ impl Group {
         let member = Handle::new(local, work)?;
         state.members.push_back(member.clone());
         let is_due_a_sweep = state.members.len() > 2 * state.after_last_sweep + 4096;
-        drop(state);
+        Group::announce(local, state);
         if let Some(listener) = on_failure {
             member.listen(local, listener);
         }
@@ -147,26 +150,66 @@ impl Group {
                 oldest.release(local);
                 continue;
             }
+            // A member that is still being submitted is about to be queued.
             let skipped = state.passed_over;
-            let queued = home.and_then(|home| {
-                state.members.iter().skip(skipped).position(|task| task.is_queued() && task.is_in(home))
-            });
-            if let Some(place) = queued.filter(|_| patience.helped_home(local).is_some()) {
-                state.passed_over = skipped + place;
-                let member = *state.members[skipped + place];
-                drop(state);
-                member.help(local)?;
-                continue;
-            }
-            if home.is_some() && queued.is_none() {
-                state.passed_over = state.members.len();
-            }
+            let is_for = |task: &Handle, home| {
+                task.is_queued() && task.is_in(home) || task.progress() == Progress::New
+            };
+            let place =
+                home.and_then(|home| state.members.iter().skip(skipped).position(|task| is_for(task, home)));
+            state.passed_over =
+                home.map_or(skipped, |_| place.map_or(state.members.len(), |place| skipped + place));
             // The newest is likely to stop last, so waiting for it means one sleep, not many.
             let newest = state.members.back().filter(|newest| !newest.has_stopped());
-            let awaited = newest.or(state.members.front()).expect("it has a front").clone();
-            drop(state);
-            awaited.await_stopped(local, patience)?;
+            let chosen =
+                place.map(|place| &state.members[skipped + place]).or(newest).or(state.members.front());
+            let awaited = chosen.expect("it has a front").clone();
+            let is_idle_helper =
+                home.is_some() && place.is_none() && !awaited.is_done() && !local.is_inside(*awaited);
+            match is_idle_helper.then(|| self.subscribe(local, &mut state, *awaited).ok()).flatten() {
+                Some((news, listener)) => {
+                    drop(state);
+                    listener.into_iter().for_each(|listener| awaited.listen(local, listener));
+                    news.await_done(local, patience)?;
+                }
+                None => {
+                    drop(state);
+                    awaited.await_stopped(local, patience)?;
+                }
+            }
             awaited.release(local);
+        }
+    }
+
+    /// What to sleep on until there is a new member or `watched` ends, and what to add to that if it lacks it.
+    fn subscribe(
+        &self,
+        local: &Local,
+        state: &mut State,
+        watched: Task,
+    ) -> Result<(Handle, Option<Listener>)> {
+        let news = state.news.take().map_or_else(|| Handle::new(local, Work::PROMISE), Ok)?;
+        let news = state.news.insert(news).clone();
+        let announce = || {
+            let group = self.clone();
+            move |local: &Local, member: Handle| {
+                member.release(local);
+                let mut state = group.0.state.lock();
+                state.watched = None;
+                Group::announce(local, state);
+            }
+        };
+        let listener =
+            (state.watched != Some(watched)).then(|| Listener::new(local, announce)).transpose()?;
+        state.watched = Some(watched);
+        Ok((news, listener))
+    }
+
+    fn announce(local: &Local, mut state: Guard<'_, State>) {
+        let news = state.news.take();
+        drop(state);
+        if let Some(news) = news {
+            news.cancel(local, false);
         }
     }
 }

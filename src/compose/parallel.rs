@@ -2,8 +2,8 @@
 
 use crate::error::{Result, error};
 use crate::executor::{Executor, IfFull, Terms, stop};
-use crate::sync::{Relaxed, Shared};
-use crate::task::{Handle, Local, Offer, Patience};
+use crate::sync::{Lock, Relaxed, Shared};
+use crate::task::{Handle, Local, Offer, Patience, Task};
 use std::ops::Range;
 use std::sync::atomic::{AtomicI32, AtomicUsize};
 
@@ -15,10 +15,12 @@ struct Loop<F> {
     share: usize,
     least: usize,
     body: F,
+    /// For a failing chunk to interrupt, since the caller may be busy or waiting for one of them.
+    helpers: Lock<Vec<Task>>,
 }
 
 impl<F: Fn(Range<usize>) -> i32> Loop<F> {
-    fn run_chunks(&self, mut may_go_on: impl FnMut() -> bool) {
+    fn run_chunks(&self, local: &Local, mut may_go_on: impl FnMut() -> bool) {
         let end_of =
             |from: usize| from + ((self.end - from) / self.share).max(self.least).min(self.end - from);
         while may_go_on() {
@@ -31,6 +33,8 @@ impl<F: Fn(Range<usize>) -> i32> Loop<F> {
             if error != 0 {
                 let _ = self.error.compare_exchange(0, error, Relaxed, Relaxed);
                 self.next.store(self.end, Relaxed);
+                let helpers = std::iter::from_fn(|| self.helpers.lock().pop());
+                helpers.for_each(|helper| helper.cancel_unheld(local, |helper| helper.cancel(local, true)));
             }
         }
     }
@@ -49,21 +53,31 @@ pub fn parallel_for(
     let count = end.checked_sub(start).ok_or(error!(Invalid, "begin ({}) is above end ({})", start, end))?;
     let (share, least) =
         if grain > 0 { (usize::MAX, grain) } else { (4 * threads, (count / (64 * threads)).max(1)) };
-    let shared = Shared::new(|| Loop { next: start.into(), error: 0.into(), end, share, least, body })?;
+    let shared = Shared::new(|| Loop {
+        next: start.into(),
+        error: 0.into(),
+        end,
+        share,
+        least,
+        body,
+        helpers: Lock::default(),
+    })?;
 
     // The caller alone can finish the loop, so a helper that cannot be had is done without.
     let mut helpers = Vec::new();
     let wanted = threads.min(count.div_ceil(least)).saturating_sub(1);
     let _ = helpers.try_reserve(wanted).map_err(Into::into).and_then(|()| {
         (0..wanted).try_for_each(|_| -> Result {
-            let shared = shared.clone();
+            shared.helpers.lock().try_reserve(1)?;
+            let for_helper = shared.clone();
             let helper = Handle::of_closure(local, None, move |_| {
-                Local::with(|local| shared.run_chunks(|| !local.stop_requested()));
+                Local::with(|local| for_helper.run_chunks(local, || !local.stop_requested()));
                 0
             })?;
+            shared.helpers.lock().push(*helper);
             executor.execute_on(
                 local,
-                Offer::Private(*helper),
+                Offer::Known(*helper),
                 &Terms { if_full: IfFull::Refuse, ..Terms::USUAL },
             )?;
             helpers.push(helper);
@@ -72,7 +86,7 @@ pub fn parallel_for(
     });
 
     let mut result = Ok(());
-    shared.run_chunks(|| (result = Patience::FOREVER.check(local), result.is_ok()).1);
+    shared.run_chunks(local, || (result = Patience::FOREVER.check(local), result.is_ok()).1);
     if result.is_ok() && shared.error.load(Relaxed) == 0 {
         let mut running = helpers.iter().filter(|helper| !helper.cancel_if_unstarted(local));
         result = running.try_for_each(|helper| helper.await_done(local, &Patience::FOREVER));

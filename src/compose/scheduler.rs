@@ -44,6 +44,8 @@ struct State {
     stage: Stage,
     service: Option<(HomeId, JoinHandle)>,
     timers_set: u64,
+    /// A drain is under way, and dropped timers are for it to hand back.
+    is_draining: bool,
 }
 
 impl Scheduler {
@@ -85,26 +87,31 @@ impl Scheduler {
 
     /// Periodic tasks are cancelled. Delayed ones still run at their time.
     pub fn shutdown(&self, local: &Local) {
-        self.timers.close(local, Stage::Closed, |timer| timer.action != Action::Run(Repeat::Never), None);
+        self.timers.close(Stage::Closed, |timer| timer.action != Action::Run(Repeat::Never));
         self.pool.shutdown(local);
+        self.timers.clear_dropped(local, None);
     }
 
     pub fn shutdown_now(&self, local: &Local) {
-        self.timers.close(local, Stage::Closed, |_| true, None);
+        self.timers.close(Stage::Closed, |_| true);
         self.pool.shutdown_now(local);
+        self.timers.clear_dropped(local, None);
     }
 
     /// Delayed tasks follow the queued ones. Periodic ones are cancelled.
     pub fn drain(&self, local: &Local, mut take: impl FnMut(Handle)) -> Result {
-        self.timers.close(local, Stage::Closed, |_| false, None);
+        self.timers.0.state.lock().is_draining = true;
+        self.timers.close(Stage::Closed, |_| true);
         let result = self.pool.drain(local, &mut take);
-        self.timers.close(local, Stage::Closed, |_| true, Some(&mut take));
+        self.timers.clear_dropped(local, Some(&mut take));
         result
     }
 
     pub fn free(&self, local: &Local, farewell: Farewell) -> Result {
-        let is_unwanted = |timer: &Timer| timer.action != Action::Run(Repeat::Never) || timer.due > now();
-        self.timers.close(local, Stage::Freeing, is_unwanted, None);
+        let time = now();
+        self.timers
+            .close(Stage::Freeing, |timer| timer.action != Action::Run(Repeat::Never) || timer.due > time);
+        self.timers.clear_dropped(local, None);
         self.pool.free(local, farewell)
     }
 }
@@ -175,17 +182,18 @@ impl Timers {
         }
     }
 
-    /// Cancels the tasks that are unwanted, or gives the delayed ones among them to `take`.
-    fn close(
-        &self,
-        local: &Local,
-        stage: Stage,
-        is_unwanted: impl Fn(&Timer) -> bool,
-        mut take: Option<&mut dyn FnMut(Handle)>,
-    ) {
+    /// The timer thread helps to cancel what is dropped, in case the callback of one task waits for another.
+    fn close(&self, stage: Stage, is_unwanted: impl Fn(&Timer) -> bool) {
         let mut state = self.0.state.lock();
         state.stage = state.stage.max(stage);
         state.timetable.bring_forward(|timer| timer.action != Action::Cancel && is_unwanted(timer));
+        drop(state);
+        self.0.changed.notify_all();
+    }
+
+    /// Cancels the tasks that were dropped, or gives the delayed ones among them to `take`.
+    fn clear_dropped(&self, local: &Local, mut take: Option<&mut dyn FnMut(Handle)>) {
+        let mut state = self.0.state.lock();
         while let Some(timer) = state.timetable.pop(DROPPED) {
             drop(state);
             local.enter(self.0.pool.scope(Role::Guest), None, || {
@@ -213,8 +221,8 @@ impl Timers {
             if state.stage == Stage::Ended {
                 return;
             }
-            // Dropped timers are for the thread that is closing the timetable.
-            if let Some(timer) = (next_due != Some(DROPPED)).then(|| state.timetable.pop(time)).flatten() {
+            let is_for_the_drain = state.is_draining && next_due == Some(DROPPED);
+            if let Some(timer) = (!is_for_the_drain).then(|| state.timetable.pop(time)).flatten() {
                 state.timetable.away += 1;
                 drop(state);
                 self.fire(local, timer);
@@ -235,6 +243,9 @@ impl Timers {
         let Action::Run(repeat) = timer.action else {
             return timer.task().cancel_unheld(local, |task| task.cancel(local, true));
         };
+        if timer.due == DROPPED {
+            return self.with_task(local, timer, |task| _ = task.cancel(local, false));
+        }
         self.with_task(local, timer, |task| {
             let execute = |offer| {
                 self.0.pool.execute_on(local, offer, &Terms { if_full: IfFull::QueueAnyway, ..Terms::USUAL })

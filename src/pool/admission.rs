@@ -133,8 +133,12 @@ impl Pool {
                 result => no_thread = result.err(),
             }
         }
-        // 2. The queue.
-        if is_owed || self.has_room(intake) {
+        // 2. The queue. A task that is owed a place takes one even if there is no room, but a thread if it can.
+        let has_room = self.has_room(intake);
+        if is_owed && !has_room && intake.can_grow() && self.start_worker(intake, Some(offer)).is_ok() {
+            return Ok(());
+        }
+        if is_owed || has_room {
             intake.inbox.reserve_one(terms.priority)?;
             intake.inbox.push(offer, terms.priority);
             if intake.inbox.has_hidden_entries() {

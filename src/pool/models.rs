@@ -143,13 +143,14 @@ fn a_blocked_submitter_against_room_and_a_shutdown() {
 fn a_task_in_a_lane_against_a_worker_going_to_sleep() {
     check(1, || {
         let pool = pool(2, |_| ());
-        let promise = Local::with(|local| Handle::new(local, crate::task::Work::PROMISE)).unwrap();
         let inside = pool.clone();
         submit(&pool, || ()).unwrap();
         let parent = submit(&pool, move || {
-            let kept = promise.clone();
-            submit(&inside, move || _ = Local::with(|local| kept.cancel(local, false))).unwrap();
-            get(&promise);
+            // It waits without helping, so only the other worker can run the child.
+            let (sender, receiver) = loom::sync::mpsc::channel();
+            submit(&inside, move || sender.send(()).unwrap()).unwrap();
+            receiver.recv().unwrap();
+            loom::stop_exploring();
         });
         assert!(get(&parent.unwrap()));
         free(&pool);

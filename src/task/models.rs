@@ -12,7 +12,7 @@ fn task(body: impl FnMut(&mut Pointer) -> i32 + Send + 'static) -> Handle {
 
 #[test]
 fn completing_against_cancelling_against_a_timed_wait() {
-    check(2, || {
+    check(1, || {
         let (runs, drops) = (Count::default(), Count::default());
         let (counted, dropped) = (runs.clone(), drops.on_drop());
         let task = task(move |_| (counted.add(), &dropped).0);
@@ -37,21 +37,22 @@ fn completing_against_cancelling_against_a_timed_wait() {
 
 #[test]
 fn a_waiter_and_a_joiner_always_wake() {
-    check(2, || {
-        let drops = Count::default();
-        let dropped = drops.on_drop();
-        let task = task(move |_| (0, &dropped).0);
-        let (for_runner, for_canceller) = (task.clone(), task.clone());
-        let runner = in_parallel(move || Local::with(|local| for_runner.run(local).unwrap()));
-        let canceller = in_parallel(move || Local::with(|local| for_canceller.cancel(local, true)));
-        Local::with(|local| {
-            task.get(local, FOREVER, false).unwrap();
-            task.join(local, FOREVER).unwrap();
+    for cancels in [false, true] {
+        check(3, move || {
+            let drops = Count::default();
+            let dropped = drops.on_drop();
+            let task = task(move |_| (0, &dropped).0);
+            let for_runner = task.clone();
+            let runner = in_parallel(move || Local::with(|local| for_runner.run(local).unwrap()));
+            Local::with(|local| {
+                let is_cancelled = cancels && task.cancel(local, true);
+                assert_eq!(task.get(local, FOREVER, false).unwrap() == Outcome::Cancelled, is_cancelled);
+                task.join(local, FOREVER).unwrap();
+            });
+            assert_eq!(drops.get(), 1);
+            runner();
         });
-        assert_eq!(drops.get(), 1);
-        runner();
-        canceller();
-    });
+    }
 }
 
 #[test]

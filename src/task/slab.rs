@@ -25,6 +25,7 @@ const BATCH: usize = 128;
 
 static CELLS: [AtomicPtr<Cell>; SEGMENTS] = [const { AtomicPtr::new(null_mut()) }; SEGMENTS];
 /// The allocations behind `CELLS`, which leak checkers want to see from their first byte.
+#[used]
 static ALLOCATIONS: [AtomicPtr<u8>; SEGMENTS] = [const { AtomicPtr::new(null_mut()) }; SEGMENTS];
 static NEXT_SEGMENT: AtomicU32 = AtomicU32::new(0);
 /// Cells below this index were made before a fork, and are never used again.
