@@ -79,3 +79,27 @@ TEST(a_pool_that_spins_for_ever_still_runs_tasks_and_ends) {
     for (int i = 0; i < 20; i++) OK(run_on(pool, echo, NULL) || pool_sleep(200 * POOL_MICROSECOND) || pool_wait_idle(pool, POOL_FOREVER));
     OK(pool_free(pool));
 }
+
+static atomic_long total;
+static void add_up(void *numbers) { for (int i = 0; i < 4; i++) total += ((int64_t *)numbers)[i]; }
+
+TEST(a_small_context_can_be_copied_into_the_task) {
+    pool_t *pool = pool_new(2);
+    int64_t numbers[5] = {0, 1, 1, 1};
+    for (; numbers[0] < 2000; numbers[0]++) OK(pool_execute_copy(pool, add_up, numbers, POOL_COPY_LIMIT));
+    CHECK(pool_execute_copy(pool, add_up, numbers, 33) == POOL_INVALID && pool_execute_copy(pool, add_up, NULL, 1) == POOL_INVALID);
+    OK(pool_execute_copy(pool, nothing, NULL, 0) || pool_free(pool));
+    EQUAL(total, 1999 * 1000 + 3 * 2000);
+}
+
+TEST(futures_can_be_read_and_released_in_a_batch) {
+    future_t *futures[4] = {future_new_promise(NULL), future_new_promise(NULL), future_new_promise(NULL)};
+    void *results[3];
+    size_t succeeded;
+    CHECK(future_complete(futures[0], NUMBER(7)) && future_fail(futures[2], 1, NUMBER(9)));
+    CHECK(future_get_batch(futures, 3, POOL_MILLISECOND, results, &succeeded) == POOL_TIMEOUT && succeeded == 1);
+    CHECK(future_complete(futures[1], NUMBER(8)) && future_get_batch(futures, 3, 0, results, &succeeded) == POOL_FAILED);
+    CHECK(succeeded == 2 && results[0] == NUMBER(7) && results[1] == NUMBER(8) && results[2] == NUMBER(9));
+    OK(future_release(futures[0]));
+    CHECK(future_release_batch(futures, 4) == POOL_INVALID && future_retain(futures[2]) == POOL_INVALID);
+}

@@ -30,6 +30,8 @@ TEST(any_callable_with_any_arguments_gives_a_typed_future) {
     CHECK(workers.wait_idle(std::chrono::hours::max()));
     workers.execute([&n] { n++; });
     CHECK(workers.wait_idle() && n == 11);
+    workers.execute([&n, more = 2L] { n += more; });
+    CHECK(workers.wait_idle() && n == 13);
 }
 
 TEST(exceptions_come_back_and_statuses_become_exceptions) {

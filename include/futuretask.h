@@ -45,6 +45,11 @@
 #define POOL_VERSION "0.1.0"
 
 /**
+ * The most that pool_execute_copy() copies.
+ */
+#define POOL_COPY_LIMIT 32
+
+/**
  * Not started, and in no pool's queue.
  */
 #define FUTURE_NEW 1
@@ -519,6 +524,15 @@ pool_status pool_execute(struct pool_t *pool, pool_runnable function, void *ctx)
 pool_status pool_execute_full(struct pool_t *pool, pool_runnable function, void *ctx, pool_drop drop_ctx);
 
 /**
+ * As pool_execute(), but `function` gets a pointer to a copy of `size` bytes of `data`, aligned to 8. That is much
+ * cheaper than a context which one thread allocates and another frees. A `size` above POOL_COPY_LIMIT is POOL_INVALID.
+ */
+pool_status pool_execute_copy(struct pool_t *pool,
+                              pool_runnable function,
+                              const void *data,
+                              size_t size);
+
+/**
  * As pool_execute(), for a task with an outcome. The caller releases the future with future_release().
  *
  * Returns NULL for the refusals of pool_execute().
@@ -706,6 +720,23 @@ pool_status future_retain(struct future_t *future);
  * Returns POOL_OK or POOL_INVALID.
  */
 pool_status future_release(struct future_t *future);
+
+/**
+ * As future_get_timeout() for each of `count` futures in order, within one time limit, for a language in which each
+ * call is costly. `results` is NULL or has room for `count`. It stops at the first status but POOL_OK, and returns
+ * that. `*succeeded` is how many came before, also then.
+ */
+pool_status future_get_batch(struct future_t *const *futures,
+                             size_t count,
+                             int64_t timeout_ns,
+                             void **results,
+                             size_t *succeeded);
+
+/**
+ * As future_release() for each of `count` futures. It releases all that it can, and returns POOL_OK or POOL_INVALID.
+ */
+pool_status future_release_batch(struct future_t *const *futures,
+                                 size_t count);
 
 /**
  * Makes a future that belongs to no pool, for future_run() or pool_execute_future(). The caller releases it.

@@ -467,9 +467,14 @@ class pool {
     template <class F, class... A> void execute(F &&function, A &&...arguments) const {
         using bound = decltype(detail::bind(std::forward<F>(function), std::forward<A>(arguments)...));
         using box = detail::box<bound>;
-        detail::context owned(box::make(detail::bind(std::forward<F>(function), std::forward<A>(arguments)...)), box::drop);
-        auto run = [](void *ctx) noexcept { box::use(ctx, [](bound &task) { task(); }); };
-        owned.give(pool_execute_full(native_handle(), run, owned.pointer, owned.drop));
+        bound task = detail::bind(std::forward<F>(function), std::forward<A>(arguments)...);
+        if constexpr (!box::is_inline && std::is_trivially_copyable_v<bound> && sizeof task <= POOL_COPY_LIMIT && alignof(bound) <= 8) {
+            call(pool_execute_copy, [](void *copy) noexcept { (*static_cast<bound *>(copy))(); }, &task, sizeof task);
+        } else {
+            detail::context owned(box::make(std::move(task)), box::drop);
+            auto run = [](void *ctx) noexcept { box::use(ctx, [](bound &each) { each(); }); };
+            owned.give(pool_execute_full(native_handle(), run, owned.pointer, owned.drop));
+        }
     }
 
     template <class F, class... A> auto submit(F &&function, A &&...arguments) const {

@@ -51,8 +51,9 @@ pub fn parallel_for(
 ) -> Result<i32> {
     let Range { start, end } = range;
     let count = end.checked_sub(start).ok_or(error!(Invalid, "begin ({}) is above end ({})", start, end))?;
-    let (share, least) =
-        if grain > 0 { (usize::MAX, grain) } else { (4 * threads, (count / (64 * threads)).max(1)) };
+    // Taking a chunk costs as much as some tens of cheap items.
+    let automatic = (count / (64 * threads)).max((count / (8 * threads)).clamp(1, 64));
+    let (share, least) = if grain > 0 { (usize::MAX, grain) } else { (4 * threads, automatic) };
     let shared = Shared::new(|| Loop {
         next: start.into(),
         error: 0.into(),

@@ -1,12 +1,14 @@
 //! Futures.
 
 use super::adapter::adapt;
-use super::boundary::{Out, answer, handle, required, status, work};
+use super::boundary::{Out, answer, handle, required, slice, status, work};
 use super::handles::{self, Kind, task};
 use super::status::pool_status;
 use super::types::{future_t, pool_drop, pool_runnable, pool_task_t};
 use crate::error::{Result, error};
-use crate::task::{Body, Context, Handle, Listener, Local, Outcome, Pointer, Progress, Scope, Task, Work};
+use crate::task::{
+    Body, Context, Handle, Listener, Local, Outcome, Patience, Pointer, Progress, Scope, Task, Work,
+};
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
@@ -158,9 +160,45 @@ pub extern "C" fn future_retain(future: *mut future_t) -> pool_status {
 /// Returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn future_release(future: *mut future_t) -> pool_status {
+    status(|local| release(local, future))
+}
+
+#[inline(always)]
+fn release(local: &Local, future: *mut future_t) -> Result {
+    let release = |token| Task::named(token)?.release_one(local).then_some(());
+    if future.is_null() { Ok(()) } else { future_t::find(future, release) }
+}
+
+/// As future_get_timeout() for each of `count` futures in order, within one time limit, for a language in which each
+/// call is costly. `results` is NULL or has room for `count`. It stops at the first status but POOL_OK, and returns
+/// that. `*succeeded` is how many came before, also then.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn future_get_batch(
+    futures: *const *mut future_t,
+    count: usize,
+    timeout_ns: i64,
+    results: *mut *mut c_void,
+    succeeded: *mut usize,
+) -> pool_status {
+    let (succeeded, patience) = (Out::new(succeeded), Patience::of(timeout_ns));
     status(|local| {
-        let release = |token| Task::named(token)?.release_one(local).then_some(());
-        if future.is_null() { Ok(()) } else { future_t::find(future, release) }
+        let results = Out::array(results, count)?;
+        slice(futures, count, &"futures")?.iter().enumerate().try_for_each(|(index, &future)| {
+            task(future)?.await_done(local, &patience)?;
+            get(local, future, 0, false, results(index)).map(|()| succeeded.set(index + 1))
+        })
+    })
+}
+
+/// As future_release() for each of `count` futures. It releases all that it can, and returns POOL_OK or POOL_INVALID.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn future_release_batch(futures: *const *mut future_t, count: usize) -> pool_status {
+    status(|local| {
+        let mut result = Ok(());
+        slice(futures, count, &"futures")?
+            .iter()
+            .for_each(|&future| result = result.and(release(local, future)));
+        result
     })
 }
 

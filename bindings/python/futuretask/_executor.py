@@ -9,14 +9,19 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 from . import _pool
 from ._future import Call, Future, run_again, run_once, unstarted
-from ._library import SLICE, UNBOUNDED, check, ffi, lib, nanoseconds
+from ._library import SLICE, UNBOUNDED, address, check, ffi, lib, nanoseconds, submit_holding_gil
 from ._native import NativeBatch
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _POLICIES = {"block": lib.POOL_REJECT_BLOCK, "raise": lib.POOL_REJECT_ERROR, "run": lib.POOL_REJECT_CALLER_RUNS}
+_RUN_ONCE = address(run_once)
 _numbers = itertools.count()
+
+
+def _submit_releasing_gil(pool: int, _: int, key: int) -> int:
+    return address(lib.pool_submit(ffi.cast("pool_t *", pool), run_once, ffi.cast("void *", key)))
 
 
 class ThreadPoolExecutor(concurrent.futures.Executor):
@@ -61,16 +66,17 @@ class ThreadPoolExecutor(concurrent.futures.Executor):
         self._max_workers = max_workers
         name = thread_name_prefix or f"ThreadPoolExecutor-{next(_numbers)}"
         self._pool = _pool.Pool(configure, name, lambda: initializer and initializer(*initargs))
+        self._pool_token = address(self._pool.handle)
+        self._submit = submit_holding_gil if max_queued is None else _submit_releasing_gil
         weakref.finalize(self, self._pool.abandon).atexit = False
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future: Future[T] = self._register((fn, args, kwargs))
         try:
-            key = ffi.cast("void *", future._key)
-            while not (handle := lib.pool_submit(self._pool.handle, run_once, key)):
+            while not (token := self._submit(self._pool_token, _RUN_ONCE, future._key)):
                 if (status := lib.pool_last_error()) != lib.POOL_TIMEOUT:
                     check(status)
-            future._handle = handle
+            future._token = token
         except BaseException:
             future.cancel()
             raise
@@ -108,8 +114,8 @@ class ThreadPoolExecutor(concurrent.futures.Executor):
             self._pool.wait()
 
     def _register(self, call: Call) -> Future[Any]:
-        self._pool.check_not_broken()
-        if _pool.is_exiting:
+        if self._pool.is_broken or _pool.is_exiting:
+            self._pool.check_not_broken()
             raise RuntimeError("cannot schedule new futures after interpreter shutdown")
         future: Future[Any] = Future(self._pool, call)
         unstarted[future._key] = future
@@ -124,7 +130,7 @@ class ThreadPoolExecutor(concurrent.futures.Executor):
             )
             out = ffi.new("future_t **")
             check(function(self._pool.handle, task, *map(nanoseconds, seconds), out))
-            future._handle = out[0]
+            future._token = address(out[0])
         except BaseException:
             future.cancel()
             raise

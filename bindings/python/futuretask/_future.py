@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ._library import check, ffi, lib, wait_in_slices
+from ._library import check, ffi, lib, release_holding_gil, wait_in_slices
 
 T = TypeVar("T")
 Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
@@ -29,20 +29,26 @@ class _Monitor(_thread.RLock):  # type: ignore[misc]
 class Future(concurrent.futures.Future[T]):
     """A standard future that can also be interrupted."""
 
-    _handle: Any = ffi.NULL
+    _token = 0
     _is_timed = _is_periodic = False
 
     def __init__(self, owner: Any, call: Call) -> None:
         # The base class would spend most of a task's time on making a threading.Condition.
-        vars(self).update(
-            _condition=_Monitor(), _state="PENDING", _result=None, _exception=None, _waiters=[], _done_callbacks=[]
-        )
+        self._condition = _Monitor()
+        self._state = "PENDING"
+        self._result = self._exception = None
+        self._waiters = []
+        self._done_callbacks: list[Any] = []
         self._owner = owner
         self._key = next(_keys)
         self._call: Call | None = call
 
-    def __del__(self, release: Any = lib.future_release) -> None:
-        release(self._handle)
+    def __del__(self, release: Any = release_holding_gil) -> None:
+        release(self._token)
+
+    @property
+    def _handle(self) -> Any:
+        return ffi.cast("future_t *", self._token)
 
     def cancel(self) -> bool:
         if not super().cancel():
@@ -65,9 +71,10 @@ class Future(concurrent.futures.Future[T]):
         return not self.done() and bool(lib.future_cancel(self._handle, True) or lib.future_interrupt(self._handle))
 
     def result(self, timeout: float | None = None) -> T:
+        if self._state == "FINISHED" and self._exception is None:
+            return self._result  # type: ignore[return-value]
         try:
-            if self._state != "FINISHED":
-                self._wait(timeout)
+            self._wait(timeout)
             return super().result()
         finally:
             # An exception's traceback would otherwise keep its own future alive.
@@ -98,7 +105,8 @@ class Future(concurrent.futures.Future[T]):
         call, self._call = self._call, None
         if call and self.set_running_or_notify_cancel():
             try:
-                self._owner.check_not_broken()
+                if self._owner.is_broken:
+                    self._owner.check_not_broken()
                 result = call[0](*call[1], **call[2])
             except BaseException as exception:
                 self.set_exception(exception)

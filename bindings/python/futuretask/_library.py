@@ -1,5 +1,6 @@
 """The C library, its statuses as exceptions, and waiting in it without ignoring Ctrl-C."""
 
+import ctypes
 import math
 import time
 from collections.abc import Callable
@@ -8,7 +9,14 @@ from typing import Any
 
 from ._declarations import ffi as ffi
 
-lib: Any = ffi.dlopen(str(Path(__file__).with_name("libfuturetask.so")))
+_path = str(Path(__file__).with_name("libfuturetask.so"))
+lib: Any = ffi.dlopen(_path)
+
+# cffi lets go of the GIL for each call, and passing it to a worker and back costs more than a whole task. So the two
+# calls that every task makes go through ctypes, which can keep it, wherever they cannot block.
+_holding_gil = ctypes.PyDLL(_path)
+submit_holding_gil = ctypes.PYFUNCTYPE(*[ctypes.c_void_p] * 4)(("pool_submit", _holding_gil))
+release_holding_gil = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(("future_release", _holding_gil))
 
 FOREVER = 2**63 - 1
 UNBOUNDED = 2**64 - 1
@@ -47,6 +55,10 @@ def check(status: int) -> None:
         # Not the last message: the garbage collector may have called the library since.
         message = lib.pool_last_message() if lib.pool_last_error() == status else lib.pool_strerror(status)
         raise _EXCEPTIONS.get(status, Error)(ffi.string(message).decode())
+
+
+def address(pointer: Any) -> int:
+    return int(ffi.cast("uintptr_t", pointer))
 
 
 def nanoseconds(seconds: float | None) -> int:

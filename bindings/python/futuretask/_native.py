@@ -21,7 +21,7 @@ class NativeError(Error):
 class NativeBatch:
     """Calls of one pool_callable. Dropping it neither waits nor cancels."""
 
-    _futures: Any = ()
+    _futures: Any = ffi.new("future_t *[]", 0)
 
     def __init__(self, pool: Pool, function: Any, contexts: Iterable[int]) -> None:
         is_cffi = isinstance(function, ffi.CData)
@@ -48,9 +48,8 @@ class NativeBatch:
                 lib.future_join(future, 2**63 - 1)
             raise
 
-    def __del__(self, release: Any = lib.future_release) -> None:
-        for future in self._futures:
-            release(future)
+    def __del__(self, release: Any = lib.future_release_batch) -> None:
+        release(self._futures, len(self._futures))
 
     def cancel(self) -> None:
         """Cancels the calls that have not started, and interrupts the others."""
@@ -74,13 +73,25 @@ class NativeBatch:
         check(status)
 
     def results(self, timeout: float | None = None) -> list[int]:
-        """Waits, and gives what each call left in *result. It raises for the first that did not succeed."""
-        self.wait(timeout)
-        results = ffi.new("intptr_t[]", len(self._futures))
-        slots = ffi.cast("void **", results)
-        for index, future in enumerate(self._futures):
-            if status := lib.future_get(future, slots + index):
-                if status == lib.POOL_CANCELLED:
-                    raise concurrent.futures.CancelledError
-                raise NativeError(index, lib.future_error(future))
-        return list(results)
+        """Waits, and gives what each call left in *result. It raises for the first that did not succeed.
+
+        Later calls may be running still then: see wait().
+        """
+        count, done = len(self._futures), 0
+        results, succeeded = ffi.new("intptr_t[]", count), ffi.new("size_t *")
+
+        def get(length: int) -> int:
+            nonlocal done
+            slots = ffi.cast("void **", results + done)
+            status: int = lib.future_get_batch(self._futures + done, count - done, length, slots, succeeded)
+            done += succeeded[0]
+            return status
+
+        status = wait_in_slices(get, timeout)
+        if status == lib.POOL_FAILED:
+            raise NativeError(done, lib.future_error(self._futures[done]))
+        if status in (lib.POOL_TIMEOUT, lib.POOL_CANCELLED):
+            raise concurrent.futures.TimeoutError if status == lib.POOL_TIMEOUT else concurrent.futures.CancelledError
+        check(status)
+        values: list[int] = ffi.unpack(results, count)
+        return values
