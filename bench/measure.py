@@ -51,7 +51,8 @@ class Benchmark:
                     samples[name].append(run_once(*run, row.one_core))
         pools = {name: summarise(found, row.figure) for name, found in samples.items() if found[0]}
         best = min((name for name in pools if name != OURS), key=lambda name: pools[name]["median"], default=OURS)
-        ratio = pools[best]["median"] / max(pools[OURS]["median"], 1e-9)
+        theirs, ours = pools[best]["median"], pools[OURS]["median"]
+        ratio = 1.0 if theirs == ours else theirs / max(ours, 1e-9)
         return {
             "title": row.title,
             "unit": row.unit,
@@ -72,7 +73,7 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-HEADING = "| Workload | Unit | futuretask | CPU | Best peer | | CPU | Ratio | Target |\n" + "|---" * 9 + "|"
+HEADING = "| Workload | Unit | futuretask | CPU | Best peer | Its figure | CPU | Ratio | Target |\n" + "|---" * 9 + "|"
 
 
 def table_line(result: dict[str, Any]) -> str:

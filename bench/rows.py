@@ -91,8 +91,18 @@ def _sweep(one_core: bool) -> list[Row]:
     everyone = NATIVE + JDK
     for workers in (1, 2, 8, 64):
         cases += [
-            (f"execute, {workers} workers", "execute", {"tasks": 100_000, "workers": workers}, everyone),
-            (f"rounds of 1,000, {workers} workers", "rounds", {"tasks": 1000, "workers": workers}, everyone),
+            (
+                f"execute, {workers} worker{'s' * (workers > 1)}",
+                "execute",
+                {"tasks": 100_000, "workers": workers},
+                everyone,
+            ),
+            (
+                f"rounds of 1,000, {workers} worker{'s' * (workers > 1)}",
+                "rounds",
+                {"tasks": 1000, "workers": workers},
+                everyone,
+            ),
         ]
     for producers in (2, 16):
         cases += [(f"execute, {producers} producers", "execute", {"tasks": 160_000, "producers": producers}, everyone)]

@@ -501,9 +501,9 @@ bool pool_is_terminated(struct pool_t *pool);
 
 /**
  * Resumes the pool and cancels timers that are not due. Blocks until it is idle, ignoring interrupts, then
- * shuts it down, joins its threads and frees it.
- * Its tasks may submit more meanwhile; other threads must have finished their calls on it. From one of its
- * own tasks or callbacks this returns at once, and the same happens afterwards. Its futures stay valid.
+ * shuts it down, joins its threads and frees it. Its tasks may submit more meanwhile; other threads must have
+ * finished their calls on it. From one of its own tasks or callbacks this returns at once, and the same happens
+ * afterwards. Its futures stay valid.
  *
  * Returns POOL_OK or POOL_INVALID (also for a second call).
  */

@@ -48,9 +48,12 @@ impl Executor for Pool {
         let mut intake = self.intake.lock();
         let mut result = self.admit(&mut intake, offer, terms);
         let mut rest = offers.take(BATCH - 1);
-        while let Some(next) = result.ok().and_then(|()| rest.next()) {
+        while let Some(next) = result.is_ok().then(|| rest.next()).flatten() {
             offer = next;
-            result = offer.move_in(self.id).and_then(|()| self.admit(&mut intake, offer, terms));
+            let moved_in = offer.move_in(self.id);
+            if moved_in.is_err() || !(intake.only_queues() && intake.inbox.try_push(offer)) {
+                result = moved_in.and_then(|()| self.admit(&mut intake, offer, terms));
+            }
         }
         Some(self.conclude(local, intake, offer, terms, result))
     }

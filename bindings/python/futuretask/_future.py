@@ -112,6 +112,11 @@ class Future(concurrent.futures.Future[T]):
                 self.set_exception(exception)
                 del self
             else:
+                # Mostly there is nobody to tell, and then this is all that set_result would do.
+                with self._condition:
+                    if not (self._waiters or self._done_callbacks):
+                        self._result, self._state = result, "FINISHED"
+                        return
                 self.set_result(result)
 
     def _run_again(self) -> int:
