@@ -52,7 +52,9 @@ inline std::error_code make_error_code(errc status) noexcept { return {static_ca
 
 }  // namespace futuretask
 
+/** @cond */
 template <> struct std::is_error_code_enum<futuretask::errc> : std::true_type {};
+/** @endcond */
 
 namespace futuretask {
 

@@ -131,7 +131,9 @@ fn a_blocked_submitter_against_room_and_a_shutdown() {
             let closer =
                 shuts_down.then(|| in_parallel(move || Local::with(|local| closing.shutdown(local))));
             let result = submit(&pool, counting(&runs));
-            closer.map(|join| join());
+            if let Some(join) = closer {
+                join();
+            }
             free(&pool);
             assert_eq!(runs.get(), i32::from(result.is_ok()));
             assert!(result.err().is_none_or(|error| shuts_down && error.status == Status::Shutdown));
