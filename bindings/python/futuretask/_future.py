@@ -34,7 +34,7 @@ class Future(concurrent.futures.Future[T]):
 
     def __init__(self, owner: Any, call: Call) -> None:
         # The base class would spend most of a task's time on making a threading.Condition.
-        self._condition = _Monitor()
+        self._condition: Any = _Monitor()
         self._state = "PENDING"
         self._result = self._exception = None
         self._waiters = []
