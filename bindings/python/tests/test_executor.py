@@ -62,7 +62,7 @@ def test_the_size_follows_the_load():
         pool.resize(4, 1)
         barrier = threading.Barrier(4)
         cf.wait([pool.submit(barrier.wait) for _ in range(4)])
-        eventually(lambda: pool.stats()["threads"] == 1)
+        eventually(lambda: pool.stats()["threads"] == 1 and pool.stats()["active_threads"] == 0)
         assert pool.stats()["largest_threads"] == pool.stats()["completed"] == 4
     for bad in ({"min_workers": 9, "max_workers": 2}, {"max_queued": -1}, {"when_full": "x"}, {"keep_alive": -1}):
         pytest.raises(ValueError, ThreadPoolExecutor, **bad)
