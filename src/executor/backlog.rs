@@ -10,8 +10,9 @@ pub struct Backlog {
     tasks: VecDeque<Task>,
     reserved: usize,
     after_last_sweep: usize,
-    /// So many at the front are known to be of no use to a worker of this home.
-    passed_over: Option<(HomeId, usize)>,
+    /// So many at the front are known to be of no use to a worker of the home with this index. As an
+    /// `Option` it compiles to a branch on bytes that are not set, which Memcheck reports.
+    passed_over: (u32, usize),
 }
 
 impl Backlog {
@@ -19,7 +20,7 @@ impl Backlog {
     pub fn reserve(&mut self) -> Result {
         if self.tasks.len() > 2 * self.after_last_sweep + 1024 {
             self.tasks.retain(|task| task.is_queued());
-            (self.after_last_sweep, self.passed_over) = (self.tasks.len(), None);
+            (self.after_last_sweep, self.passed_over) = (self.tasks.len(), (0, 0));
         }
         self.tasks.try_reserve(self.reserved + 1)?;
         self.reserved += 1;
@@ -34,7 +35,7 @@ impl Backlog {
 
     /// The oldest task that is queued in `home`.
     pub fn next_in(&mut self, home: HomeId) -> Option<Task> {
-        let mut skipped = self.passed_over.filter(|known| known.0 == home).map_or(0, |known| known.1);
+        let mut skipped = if self.passed_over.0 == home.index() { self.passed_over.1 } else { 0 };
         let found = loop {
             match self.tasks.get(skipped) {
                 Some(task) if !task.is_queued() => _ = self.tasks.swap_remove_front(skipped),
@@ -42,7 +43,7 @@ impl Backlog {
                 task => break task.copied(),
             }
         };
-        self.passed_over = Some((home, skipped));
+        self.passed_over = (home.index(), skipped);
         found
     }
 }
