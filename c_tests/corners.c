@@ -103,3 +103,12 @@ TEST(futures_can_be_read_and_released_in_a_batch) {
     OK(future_release(futures[0]));
     CHECK(future_release_batch(futures, 4) == POOL_INVALID && future_retain(futures[2]) == POOL_INVALID);
 }
+
+TEST(interrupt_callbacks_are_told_apart_by_function_and_context) {
+    atomic_int kept = 0, removed = 0;
+    OK(pool_add_interrupt_callback(increment, &removed) || pool_add_interrupt_callback(increment, &kept));
+    OK(pool_add_interrupt_callback(nothing, &removed) || pool_remove_interrupt_callback(increment, &removed));
+    pool_interrupt_self();
+    CHECK(pool_interrupted() && kept == 1 && removed == 0);
+    OK(pool_remove_interrupt_callback(increment, &kept) || pool_remove_interrupt_callback(nothing, &removed));
+}
