@@ -40,7 +40,7 @@ impl Status {
 }
 
 /// A message template. `{}` stands for the next value, `{i}` for the same as a signed number, `{x}` for
-/// the same in hexadecimal, `{f}` for the bits of a float, `{e}` for an `errno`, and `{s}` for the subject.
+/// the same in hexadecimal, `{e}` for an `errno`, and `{s}` for the subject.
 pub type Template = &'static &'static str;
 
 #[derive(Clone, Copy, Debug)]
@@ -93,7 +93,6 @@ impl fmt::Display for Error {
                 Some(("s", rest)) => write!(out, "{}{rest}", self.subject)?,
                 Some(("i", rest)) => write!(out, "{}{rest}", next() as i64)?,
                 Some(("x", rest)) => write!(out, "{:#x}{rest}", next())?,
-                Some(("f", rest)) => write!(out, "{:.3e}{rest}", f64::from_bits(next()))?,
                 Some(("e", rest)) => {
                     let code = next() as i32;
                     write!(out, "{} (errno {code}){rest}", std::io::Error::from_raw_os_error(code).kind())?;

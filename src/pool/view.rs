@@ -135,8 +135,13 @@ impl Pool {
 
     /// That percentile of the time queued, and of the time running.
     pub fn percentile(&self, percent: f64) -> Result<[u64; 2]> {
+        if percent.is_nan() {
+            return Err(error!(Invalid, "percent is not a number"));
+        }
         if !(0.0..=100.0).contains(&percent) {
-            return Err(error!(Invalid, "percent ({f}) is not between 0 and 100", percent.to_bits()));
+            // Rounded outwards, since the code to print a float would be a thirtieth of the library.
+            let rounded = percent.abs().ceil().copysign(percent) as i64;
+            return Err(error!(Invalid, "percent (about {i}) is not between 0 and 100", rounded));
         }
         let mut totals = [Histogram::new()?, Histogram::new()?];
         for desk in self.desks() {
