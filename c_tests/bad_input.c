@@ -155,7 +155,7 @@ TEST(references_past_the_limit_are_refused) {
     future_t *future = future_new_promise(NULL);
     long references = 1;
     while (future_retain(future) == POOL_OK) references++;
-    CHECK(references == 4000000 && pool_last_error() == POOL_NO_RESOURCES);
+    CHECK(references == 2000000 && pool_last_error() == POOL_NO_RESOURCES);
     while (references--) OK(future_release(future));
     EQUAL(future_release(future), POOL_INVALID);
 }

@@ -251,7 +251,7 @@ typedef struct pool_stats_t {
    */
   uint64_t queued;
   /**
-   * Tasks that were queued or given to a new worker.
+   * Tasks that were queued or given straight to a worker.
    */
   uint64_t submitted;
   /**
@@ -709,7 +709,7 @@ pool_status future_join(struct future_t *future, int64_t timeout_ns);
 /**
  * Adds a reference, which the caller releases.
  *
- * Returns POOL_OK, POOL_NO_RESOURCES (4,000,000 references) or POOL_INVALID.
+ * Returns POOL_OK, POOL_NO_RESOURCES (2,000,000 references) or POOL_INVALID.
  */
 pool_status future_retain(struct future_t *future);
 

@@ -1,8 +1,8 @@
 //! Continuations, all-of and any-of: futures that end because others have.
 
 use crate::error::{Result, error};
-use crate::sync::{AcqRel, Lock, Shared};
-use crate::task::{Handle, Listener, Local, Offer, Outcome, Pointer, RawRunnable, Task, Work};
+use crate::sync::{AcqRel, Shared};
+use crate::task::{Handle, HomeId, Listener, Local, Offer, Outcome, Pointer, Progress, Scope, Task, Work};
 use std::sync::atomic::AtomicUsize;
 
 /// Ends `next` as `outcome` says, unless that is a value. A failure's detail stays with its own future.
@@ -15,39 +15,44 @@ fn pass_on(local: &Local, outcome: Option<Outcome>, next: Task, detail: Pointer)
     true
 }
 
-/// A task that `execute` gets once `first` has succeeded, and whose body is lent that result. `make_body` is not
-/// called if this fails.
-pub fn then<F: FnMut(Pointer, &mut Pointer) -> i32 + Send + 'static>(
+/// Makes a task of `work`, a continuation. Once `first` has succeeded, `execute` gets it, unless a worker of `home`
+/// runs it at once. On failure `work` is still the caller's.
+#[inline]
+pub fn then(
     local: &Local,
     first: Task,
+    work: Work,
+    home: Option<HomeId>,
     execute: impl FnOnce(&Local, Offer) -> Result + Send + 'static,
-    drop_result: Option<RawRunnable>,
-    make_body: impl FnOnce() -> F,
 ) -> Result<Handle> {
     first.check_not_forked()?;
-    // It is filled only when `first` ends: a handle held until then would keep a broken promise from ending.
-    let input = Shared::new(|| Lock::new(None::<Handle>))?;
-    Handle::reserve(local, 3)?;
-    // A tuple is dropped in order, so the input outlives the body's context.
-    let mut parts = (make_body(), input.clone());
-    let next = Handle::of_closure(local, drop_result, move |result| {
-        let (body, lent) = std::convert::identity(&mut parts);
-        let outcome = lent.lock().as_ref().and_then(|first| first.outcome(false));
-        body(if let Some(Outcome::Value(value)) = outcome { value } else { Pointer::NULL }, result)
-    })?;
-    let waiting = next.clone();
-    let resume = move |local: &Local, first: Handle| {
-        if !pass_on(local, first.outcome(false), *waiting, Pointer::NULL) {
-            *input.lock() = Some(first);
-            drop(input);
-            if execute(local, Offer::Known(*waiting)).is_err() {
-                waiting.cancel_if_unstarted(local);
-            }
+    Handle::reserve(local, 2)?;
+    let next = Handle::new(local, work)?;
+    // It holds neither task: a handle to `first` would keep a broken promise from ending.
+    let waiting = *next;
+    let resume = move |local: &Local, first: Handle, free_in: Option<HomeId>| match home {
+        Some(home) if Some(home) == free_in && first.has_stopped_well() => {
+            waiting.feed_and_claim(local, first, home)
         }
-        waiting.release(local);
+        _ => (pass_to(local, first, waiting, execute), None).1,
     };
-    first.listen(local, Listener::new(local, || resume)?);
+    first.listen(local, Listener::with_successor(local, || resume)?);
     Ok(next)
+}
+
+#[inline(never)]
+fn pass_to(local: &Local, first: Handle, waiting: Task, execute: impl FnOnce(&Local, Offer) -> Result) {
+    local.enter(Scope::NONE, None, move || {
+        if first.progress() != Progress::Succeeded {
+            waiting.cancel_unheld(local, |next| pass_on(local, first.outcome(false), next, Pointer::NULL));
+            first.release(local);
+        } else if let Some(next) = waiting.feed(local, first) {
+            if execute(local, Offer::Known(*next)).is_err() {
+                next.cancel_if_unstarted(local);
+            }
+            next.release(local);
+        }
+    });
 }
 
 /// It succeeds when all have. The first that does not passes its ending on, with its index as the detail.

@@ -2,11 +2,15 @@
 //!
 //! A group is a list of handles, so the worker that runs one of its tasks does nothing for it.
 
+use super::members::{Endings, Members};
 use crate::error::{Result, error};
-use crate::executor::Executor;
+use crate::executor::{Executor, Terms};
 use crate::sync::{Guard, Lock, Shared};
-use crate::task::{Handle, Listener, Local, Offer, Outcome, Patience, Progress, Task, Work};
-use std::collections::VecDeque;
+use crate::task::{Handle, HomeId, Listener, Local, Offer, Patience, Progress, Task, Work};
+use arrayvec::ArrayVec;
+
+/// Members that a helping worker picks under one lock.
+const LOT: usize = 8;
 
 #[derive(Clone)]
 pub struct Group(pub Shared<Parts>);
@@ -20,62 +24,48 @@ pub struct Parts {
 
 #[derive(Default)]
 struct State {
-    /// Those not known to have stopped, the oldest first.
-    members: VecDeque<Handle>,
-    /// So many of the first members are of no use to a helping worker.
-    passed_over: usize,
-    after_last_sweep: usize,
+    members: Members,
     /// A promise that helping workers sleep on. A new member ends it, and so does the end of the watched one.
     news: Option<Handle>,
     watched: Option<Task>,
     is_cancelled: bool,
-    /// The first error code, and whether any member was cancelled.
-    error: i32,
-    lost_a_member: bool,
-}
-
-impl State {
-    fn note(&mut self, member: Task) {
-        match member.outcome(false) {
-            Some(Outcome::Failure { error, .. }) if self.error == 0 => self.error = error,
-            Some(Outcome::Cancelled) => self.lost_a_member = true,
-            _ => {}
-        }
-    }
 }
 
 impl Group {
+    #[inline]
     pub fn new(fails_fast: bool, label: usize) -> Result<Group> {
         Shared::new(|| Parts { state: Lock::default(), fails_fast, label }).map(Group)
     }
 
-    /// The task is a member before it can start, so that a wait from inside it sees it.
+    /// The task is a member by the time that anybody can see it start, so that a wait from inside it sees it.
+    #[inline]
     pub fn submit(&self, local: &Local, executor: &impl Executor, work: Work) -> Result {
         let on_failure = self.0.fails_fast.then(|| self.failure_listener(local)).transpose()?;
         let mut state = self.0.state.lock();
         if state.is_cancelled {
             return Err(error!(Cancelled, "the group has been cancelled"));
         }
-        state.members.try_reserve(1)?;
+        state.members.reserve()?;
         let member = Handle::new(local, work)?;
-        state.members.push_back(member.clone());
-        let is_due_a_sweep = state.members.len() > 2 * state.after_last_sweep + 4096;
-        Group::announce(local, state);
         if let Some(listener) = on_failure {
             member.listen(local, listener);
         }
+        let unqueued = (!executor.try_queue(local, *member)).then(|| member.clone());
+        let is_due_a_sweep = state.members.add(member);
+        Group::announce(local, state);
+        let result = unqueued.map_or(Ok(()), |member| self.execute(local, executor, member));
         if is_due_a_sweep {
             self.sweep(local);
         }
-        if let Err(refusal) = executor.execute(local, Offer::Known(*member)) {
+        result
+    }
+
+    #[inline(never)]
+    fn execute(&self, local: &Local, executor: &dyn Executor, member: Handle) -> Result {
+        if let Err(refusal) = executor.execute_on(local, Offer::Known(*member), &Terms::USUAL) {
             let mut state = self.0.state.lock();
-            let place = state
-                .members
-                .iter()
-                .rposition(|other| **other == *member)
-                .filter(|_| member.progress() == Progress::New);
-            let removed = place.and_then(|place| state.members.remove(place));
-            state.passed_over = 0;
+            let removed =
+                (member.progress() == Progress::New).then(|| state.members.remove(*member)).flatten();
             drop(state);
             // A cancel of the group may have been first, and has then dropped the context.
             if removed.is_some() && member.disown(local) {
@@ -92,29 +82,16 @@ impl Group {
         Listener::new(local, || {
             move |local: &Local, member: Handle| {
                 if member.progress() == Progress::Failed {
-                    group.0.state.lock().note(*member);
+                    group.0.state.lock().members.note(*member);
                     group.cancel(local);
                 }
             }
         })
     }
 
-    /// Lets go of every member that has stopped, so that a group which nobody waits for does not grow.
+    #[cold]
     fn sweep(&self, local: &Local) {
-        let mut stopped = Vec::new();
-        let mut state = self.0.state.lock();
-        if stopped.try_reserve(state.members.len()).is_ok() {
-            for _ in 0..state.members.len() {
-                let member = state.members.pop_front().expect("it has that many");
-                if member.has_stopped() {
-                    (state.note(*member), stopped.push(member)).1
-                } else {
-                    state.members.push_back(member)
-                }
-            }
-        }
-        (state.after_last_sweep, state.passed_over) = (state.members.len(), 0);
-        drop(state);
+        let stopped = self.0.state.lock().members.sweep();
         stopped.into_iter().for_each(|member| member.release(local));
     }
 
@@ -122,10 +99,10 @@ impl Group {
     pub fn cancel(&self, local: &Local) {
         let mut state = self.0.state.lock();
         state.is_cancelled = true;
-        // From the back, so that a freed worker starts none. Members only ever move towards the front.
-        let mut place = state.members.len();
-        while let Some(found) = state.members.iter().take(place).rposition(|member| !member.is_done()) {
-            let member = state.members[found].clone();
+        // From the back, so that a freed worker starts none.
+        let mut place = state.members.all().len();
+        while let Some(found) = state.members.all().iter().take(place).rposition(|member| !member.is_done()) {
+            let member = state.members.all()[found].clone();
             drop(state);
             member.cancel(local, true);
             member.release(local);
@@ -134,50 +111,67 @@ impl Group {
         }
     }
 
-    /// Waits until every task has stopped. Returns the first error code, and whether anything was cancelled.
-    pub fn wait(&self, local: &Local, patience: &Patience) -> Result<(i32, bool)> {
-        let home = patience.helped_home(local);
+    /// Waits until every task has stopped.
+    pub fn wait(&self, local: &Local, patience: &Patience) -> Result<Endings> {
         loop {
             let mut state = self.0.state.lock();
-            let Some(oldest) = state.members.front() else {
-                return Ok((state.error, state.is_cancelled || state.lost_a_member));
-            };
-            if oldest.has_stopped() {
-                let oldest = state.members.pop_front().expect("it has a front");
-                state.note(*oldest);
-                state.passed_over = state.passed_over.saturating_sub(1);
+            let Some(oldest) = state.members.first_unstopped() else {
+                let Some(member) = state.members.shed(local) else {
+                    let endings = state.members.endings();
+                    return Ok(Endings {
+                        any_cancelled: endings.any_cancelled || state.is_cancelled,
+                        ..endings
+                    });
+                };
                 drop(state);
-                oldest.release(local);
+                member.release(local);
+                continue;
+            };
+            let home = patience.helped_home(local);
+            let mut lot = ArrayVec::<Task, LOT>::new();
+            if let Some(home) = home {
+                for member in state.members.starting_with_one_for(home) {
+                    if !member.is_queued_in(home) || lot.try_push(**member).is_err() {
+                        break;
+                    }
+                }
+            }
+            if lot.is_empty() {
+                self.block(local, state, oldest, home, patience)?;
                 continue;
             }
-            // A member that is still being submitted is about to be queued.
-            let skipped = state.passed_over;
-            let is_for = |task: &Handle, home| {
-                task.is_queued() && task.is_in(home) || task.progress() == Progress::New
-            };
-            let place =
-                home.and_then(|home| state.members.iter().skip(skipped).position(|task| is_for(task, home)));
-            state.passed_over =
-                home.map_or(skipped, |_| place.map_or(state.members.len(), |place| skipped + place));
-            // The newest is likely to stop last, so waiting for it means one sleep, not many.
-            let newest = state.members.back().filter(|newest| !newest.has_stopped());
-            let chosen =
-                place.map(|place| &state.members[skipped + place]).or(newest).or(state.members.front());
-            let awaited = chosen.expect("it has a front").clone();
-            let is_idle_helper =
-                home.is_some() && place.is_none() && !awaited.is_done() && !local.is_inside(*awaited);
-            match is_idle_helper.then(|| self.subscribe(local, &mut state, *awaited).ok()).flatten() {
-                Some((news, listener)) => {
-                    drop(state);
-                    listener.into_iter().for_each(|listener| awaited.listen(local, listener));
-                    news.await_done(local, patience)?;
-                }
-                None => {
-                    drop(state);
-                    awaited.await_stopped(local, patience)?;
-                }
+            drop(state);
+            for member in &lot {
+                patience.helped_home(local).map_or(Ok(false), |home| member.help(local, home))?;
             }
-            awaited.release(local);
+        }
+    }
+
+    /// Waits for some member, or as a worker of `home` for one that it may be able to run.
+    #[inline(never)]
+    fn block(
+        &self,
+        local: &Local,
+        mut state: Guard<'_, State>,
+        oldest: Task,
+        home: Option<HomeId>,
+        patience: &Patience,
+    ) -> Result {
+        let coming =
+            home.and_then(|home| state.members.starting_with_one_for(home).first().map(|member| **member));
+        // The newest is likely to stop last, so waiting for it means one sleep, not many.
+        let newest = state.members.all().last().map(|newest| **newest).filter(|newest| !newest.has_stopped());
+        let awaited = coming.or(newest).unwrap_or(oldest).share();
+        let is_idle_helper = home.is_some() && coming.is_none();
+        let wants_news = is_idle_helper && !awaited.is_done() && !local.is_inside(*awaited);
+        let subscription = wants_news.then(|| self.subscribe(local, &mut state, *awaited).ok()).flatten();
+        drop(state);
+        match subscription {
+            Some((news, listener)) => {
+                listener.into_iter().for_each(|listener| awaited.listen(local, listener));
+                news.await_done(local, patience)
+            }
+            None => awaited.await_stopped(local, patience),
         }
     }
 
@@ -205,6 +199,7 @@ impl Group {
         Ok((news, listener))
     }
 
+    #[inline]
     fn announce(local: &Local, mut state: Guard<'_, State>) {
         let news = state.news.take();
         drop(state);

@@ -2,12 +2,14 @@
 
 mod chain;
 mod group;
+mod members;
 mod parallel;
 mod scheduler;
 mod timetable;
 
 pub use chain::{all_of, any_of, then};
 pub use group::Group;
+pub use members::Endings;
 pub use parallel::parallel_for;
 pub use scheduler::Scheduler;
 pub use timetable::Repeat;

@@ -134,14 +134,13 @@ impl Completions {
             home.inspect(|_| self.0.entrance.lock().helpers += 1);
             let found = self.0.changed.wait_for(local, &patience, || {
                 let completion = self.0.state.lock().pop();
-                completion
-                    .map(Ok)
-                    .or_else(|| home.and_then(|home| self.0.entrance.lock().backlog.next_in(home)).map(Err))
+                let queued = |home| Some((self.0.entrance.lock().backlog.next_in(home)?, home));
+                completion.map(Ok).or_else(|| home.and_then(queued).map(Err))
             });
             home.inspect(|_| self.0.entrance.lock().helpers -= 1);
             match found? {
                 Ok(completion) => return Ok(completion),
-                Err(queued) => _ = queued.help(local)?,
+                Err((queued, home)) => _ = queued.help(local, home)?,
             }
         }
     }

@@ -132,8 +132,8 @@ fn wrap(local: &Local, mut works: impl ExactSizeIterator<Item = Work>) -> Result
 }
 
 fn help(local: &Local, patience: &Patience, tasks: &[Handle]) -> Result {
-    let may_help = |_: &&Handle| patience.helped_home(local).is_some();
-    tasks.iter().take_while(may_help).try_for_each(|task| task.help(local).map(drop))
+    let mut turns = tasks.iter().map_while(|task| Some((task, patience.helped_home(local)?)));
+    turns.try_for_each(|(task, home)| task.help(local, home).map(drop))
 }
 
 /// From the back, so that a worker freed by one cancel does not start a task that is about to get the next.

@@ -8,11 +8,17 @@ pub use completions::Completions;
 pub use invoke::{invoke_all, invoke_any, stop};
 
 use crate::error::{Error, Result};
-use crate::task::{Handle, Hook, Local, Offer, Patience, Work};
+use crate::task::{Handle, Hook, Local, Offer, Patience, Task, Work};
 
 pub trait Executor {
     /// Takes on the duty to run or cancel the task, or fails and leaves it untouched.
     fn execute(&self, local: &Local, offer: Offer) -> Result;
+
+    /// As [`Executor::execute`], if that needs no decision and no user code, so the caller may hold a lock. False if
+    /// it does. The task is a private one.
+    fn try_queue(&self, _: &Local, _: Task) -> bool {
+        false
+    }
 
     /// Executes one or more of `offers`, and returns the result for the last. Any before it were accepted.
     /// The iterator may be called under a lock.

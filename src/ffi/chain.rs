@@ -7,7 +7,7 @@ use super::types::{future_t, pool_drop, pool_t};
 use crate::compose::{all_of, any_of, then};
 use crate::error::Result;
 use crate::executor::{Executor, IfFull, Terms};
-use crate::task::{Context, Local, Offer, Pointer, Task};
+use crate::task::{Body, Local, Offer, Task, Work};
 use std::ffi::{c_int, c_void};
 
 /// A pool_callable that is also lent the result of the future before it, until its own `drop_ctx` has returned.
@@ -32,16 +32,14 @@ pub unsafe extern "C" fn future_then(
     let out = Out::new(next);
     status(|local| {
         let (first, function) = (handles::task(future)?, required(function, &"function")?);
-        super::service::executor(pool)?;
+        let home = super::service::executor(pool)?.home(local)?;
         let pool = pool.addr();
         let execute = move |local: &Local, offer: Offer| {
             let terms = Terms { if_full: IfFull::QueueAnyway, ..Terms::USUAL };
             pool_t::pin(std::ptr::without_provenance(pool))?.execute_on(local, offer, &terms)
         };
-        let next = then(local, first, execute, drop_result, || {
-            let context = Context::new(ctx, drop_ctx);
-            move |input: Pointer, result: &mut Pointer| function(context.get(), input.0, &mut result.0)
-        })?;
+        let work = Work::new(Body::Continuation(function), ctx, drop_ctx, drop_result);
+        let next = then(local, first, work, home, execute)?;
         out.set_with(|| handles::future(next));
         Ok(())
     })

@@ -148,7 +148,7 @@ pub extern "C" fn future_join(future: *mut future_t, timeout_ns: i64) -> pool_st
 
 /// Adds a reference, which the caller releases.
 ///
-/// Returns POOL_OK, POOL_NO_RESOURCES (4,000,000 references) or POOL_INVALID.
+/// Returns POOL_OK, POOL_NO_RESOURCES (2,000,000 references) or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn future_retain(future: *mut future_t) -> pool_status {
     status(|_| task(future)?.retain().map(|task| _ = task.into_token()))
@@ -165,8 +165,11 @@ pub extern "C" fn future_release(future: *mut future_t) -> pool_status {
 
 #[inline(always)]
 fn release(local: &Local, future: *mut future_t) -> Result {
-    let release = |token| Task::named(token)?.release_one(local).then_some(());
-    if future.is_null() { Ok(()) } else { future_t::find(future, release) }
+    if future.is_null() {
+        return Ok(());
+    }
+    let task = future_t::find(future, Task::named)?;
+    if task.release_one(local) { Ok(()) } else { future_t::find(future, |_| None) }
 }
 
 /// As future_get_timeout() for each of `count` futures in order, within one time limit, for a language in which each

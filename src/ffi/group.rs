@@ -8,27 +8,26 @@ use super::handles::{Kind, Stored};
 use super::service::executor;
 use super::status::pool_status;
 use super::types::{pool_group_t, pool_t, pool_task_t};
-use crate::compose::{Group, parallel_for};
+use crate::compose::{Endings, Group, parallel_for};
 use crate::error::{Result, error};
 use crate::sync::Shared;
-use crate::task::{Handle, Local, Outcome, Patience, Pointer, Task};
+use crate::task::{Handle, Local, Patience, Pointer, Task};
 use std::ffi::{c_int, c_void};
 use std::mem::ManuallyDrop;
 
 /// Handles the indices from `begin` up to but not including `end`. It returns 0, or its own error code.
 pub type pool_loop_body = Option<unsafe extern "C" fn(ctx: *mut c_void, begin: usize, end: usize) -> c_int>;
 
+/// The group's cell, and the group unless it stayed behind in the parent process.
+#[inline(always)]
+unsafe fn look_up(group: *mut pool_group_t) -> Result<(Task, Option<ManuallyDrop<Group>>)> {
+    let (cell, raw) = pool_group_t::find(group, Task::held_value)?;
+    Ok((cell, (!cell.is_inherited()).then(|| ManuallyDrop::new(Group(Shared::from_raw(raw.0))))))
+}
+
+#[inline(always)]
 unsafe fn find(group: *mut pool_group_t) -> Result<ManuallyDrop<Group>> {
-    let (cell, raw) = pool_group_t::find(group, |token| {
-        match Task::held(token).map(|cell| (cell, cell.outcome(false)))? {
-            (cell, Some(Outcome::Value(raw))) if raw != Pointer::NULL => Some((cell, raw)),
-            _ => None,
-        }
-    })?;
-    if cell.is_inherited() {
-        return Err(error!(Forked, "the group belongs to the parent process"));
-    }
-    Ok(ManuallyDrop::new(Group(Shared::from_raw(raw.0))))
+    look_up(group)?.1.ok_or(error!(Forked, "the group belongs to the parent process"))
 }
 
 /// Makes an empty group whose tasks run on `pool`. If `fail_fast`, the first failure cancels the group. The caller
@@ -73,8 +72,10 @@ pub unsafe extern "C" fn pool_group_wait(
 ) -> pool_status {
     let out = Out::new(error);
     status(|local| match find(group)?.wait(local, &Patience::of(timeout_ns))? {
-        (0, true) => Err(error!(Cancelled, "the group, or one of its tasks, was cancelled")),
-        (error, _) => report(&out, error),
+        Endings { error: 0, any_cancelled: true } => {
+            Err(error!(Cancelled, "the group, or one of its tasks, was cancelled"))
+        }
+        Endings { error, .. } => report(&out, error),
     })
 }
 
@@ -98,9 +99,8 @@ pub unsafe extern "C" fn pool_group_cancel(group: *mut pool_group_t) -> pool_sta
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_group_free(group: *mut pool_group_t) -> pool_status {
     let free = |local: &Local| {
-        let cell = pool_group_t::find(group, Task::held)?;
-        if !cell.is_inherited() {
-            let found = find(group)?;
+        let (cell, found) = look_up(group)?;
+        if let Some(found) = found {
             found.wait(local, &Patience::FOREVER.ignoring_interrupts())?;
             drop(ManuallyDrop::into_inner(found));
         }

@@ -20,7 +20,7 @@ pub trait Kind: Sized {
         without_provenance_mut((Self::TAG << Token::BITS | token.0) as usize)
     }
 
-    #[inline]
+    #[inline(always)]
     fn find<T>(handle: *const Self, look_up: impl FnOnce(Token) -> Option<T>) -> Result<T> {
         let token = handle.addr() as u64 ^ Self::TAG << Token::BITS;
         let found = if token >> Token::BITS == 0 { look_up(Token(token)) } else { None };

@@ -10,7 +10,7 @@ use crate::executor::{Delegate, Executor, Terms};
 use crate::pool::Pool;
 use crate::sync::Shared;
 use crate::sys::process::SetUp;
-use crate::task::{Local, Offer};
+use crate::task::{HomeId, Local, Offer, Task};
 use std::sync::OnceLock;
 
 pub enum Service {
@@ -53,6 +53,14 @@ impl Lineage {
 }
 
 impl Service {
+    #[inline]
+    pub fn home(&self, local: &Local) -> Result<Option<HomeId>> {
+        match self {
+            Service::Pool(lineage) => Ok(Some(lineage.current(local)?.pool.id())),
+            Service::Delegate(_) => Ok(None),
+        }
+    }
+
     pub fn parallelism(&self, local: &Local) -> Result<usize> {
         match self {
             Service::Pool(lineage) => Ok(lineage.current(local)?.pool.parallelism()),
@@ -68,6 +76,13 @@ impl Executor for Service {
             Service::Pool(lineage) => lineage.current(local)?.pool.execute(local, offer),
             Service::Delegate(delegate) => delegate.execute(local, offer),
         }
+    }
+
+    #[inline(always)]
+    fn try_queue(&self, local: &Local, task: Task) -> bool {
+        let Service::Pool(lineage) = self else { return false };
+        let Ok(scheduler) = lineage.scheduler.get() else { return false };
+        scheduler.pool.try_queue(local, task)
     }
 
     fn execute_some(

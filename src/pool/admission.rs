@@ -5,7 +5,7 @@ use super::state::{Intake, RunState};
 use crate::error::{Result, error};
 use crate::executor::{Executor, IfFull, Terms};
 use crate::sync::Guard;
-use crate::task::{Local, Offer};
+use crate::task::{Local, Offer, Task};
 
 /// Tasks of a batch admitted under one lock. Workers can start on them while the next lot is queued.
 const BATCH: usize = 256;
@@ -18,15 +18,21 @@ impl Executor for Pool {
             return self.execute_observed(local, offer, &Terms::USUAL);
         }
         offer.move_in(self.id)?;
-        if self.own_worker(local).is_some_and(|worker| worker.stage(offer)) {
-            return Ok(());
+        self.queue_easily(local, offer)
+            .or_else(|intake| self.execute_in_steps(local, intake, offer, &Terms::USUAL))
+    }
+
+    #[inline(always)]
+    fn try_queue(&self, local: &Local, task: Task) -> bool {
+        let offer = Offer::Private(task);
+        if self.view.is_on() {
+            task.set_stamp(super::view::stamp(local));
         }
-        let mut intake = self.intake.lock();
-        if !(intake.only_queues() && intake.inbox.try_push(offer)) {
-            return self.execute_in_steps(local, intake, offer, &Terms::USUAL);
+        let is_queued = offer.move_in(self.id).is_ok() && self.queue_easily(local, offer).is_ok();
+        if !is_queued {
+            offer.move_out();
         }
-        Pool::unlock_and_summon(intake);
-        Ok(())
+        is_queued
     }
 
     fn execute_some(
@@ -42,7 +48,7 @@ impl Executor for Pool {
         if let Err(error) = offer.move_in(self.id) {
             return Some(Err(error));
         }
-        if terms.priority == 0 && self.own_worker(local).is_some_and(|worker| worker.stage(offer)) {
+        if terms.priority == 0 && local.worker_of(self.id).is_some_and(|worker| worker.stage(offer)) {
             return Some(Ok(()));
         }
         let mut intake = self.intake.lock();
@@ -60,6 +66,20 @@ impl Executor for Pool {
 }
 
 impl Pool {
+    /// Queues it if admission has nothing to decide. Otherwise returns the lock.
+    #[inline(always)]
+    fn queue_easily(&self, local: &Local, offer: Offer) -> std::result::Result<(), Guard<'_, Intake>> {
+        if local.worker_of(self.id).is_some_and(|worker| worker.stage(offer)) {
+            return Ok(());
+        }
+        let mut intake = self.intake.lock();
+        if !(intake.only_queues() && intake.inbox.try_push(offer)) {
+            return Err(intake);
+        }
+        Pool::unlock_and_summon(intake);
+        Ok(())
+    }
+
     /// The time of submission goes in the task's cell, so one is made if need be.
     #[inline(never)]
     fn execute_observed(&self, local: &Local, offer: Offer, terms: &Terms) -> Result {

@@ -124,7 +124,7 @@ impl Pool {
     }
 
     pub fn wait_idle(&self, local: &Local, timeout: i64) -> Result {
-        if self.own_worker(local).is_some()
+        if local.worker_of(self.id).is_some()
             || local.helped_home() == Some(self.id) && self.lock().queued() > 0
         {
             return Err(error!(Deadlock, "a pool's own task or callback is waiting for it to be idle"));
@@ -134,7 +134,7 @@ impl Pool {
 
     pub fn await_termination(&self, local: &Local, timeout: i64) -> Result {
         let is_needed =
-            self.own_worker(local).is_some() || local.roles_in(self.id).any(|role| role == Role::Chore);
+            local.worker_of(self.id).is_some() || local.roles_in(self.id).any(|role| role == Role::Chore);
         if is_needed && self.run_state() != RunState::Terminated {
             return Err(error!(Deadlock, "a pool's own task or callback is waiting for it to terminate"));
         }
@@ -152,7 +152,7 @@ impl Pool {
 
     /// Shuts the pool down once it is idle, and joins its threads. From inside it, that happens later.
     pub fn free(&self, local: &Local, farewell: Farewell) -> Result {
-        let is_inside = self.own_worker(local).is_some() || local.roles_in(self.id).next().is_some();
+        let is_inside = local.worker_of(self.id).is_some() || local.roles_in(self.id).next().is_some();
         let mut locked = self.lock();
         if !matches!(locked.intake.freeing, Freeing::No) {
             return Err(error!(Invalid, "pool is being freed already"));

@@ -128,6 +128,11 @@ impl Pool {
         Ok(pool)
     }
 
+    #[inline]
+    pub fn id(&self) -> HomeId {
+        self.id
+    }
+
     pub fn failure_hook(&self) -> Option<&FailureHook> {
         self.setup.on_unread_failure.as_ref()
     }
@@ -147,10 +152,5 @@ impl Pool {
     #[inline]
     pub fn task_scope(&self, role: Role) -> Scope<'_> {
         Scope { stop: Some(&self.stop), ..self.scope(role) }
-    }
-
-    #[inline]
-    fn own_worker<'a>(&self, local: &'a Local) -> Option<&'a dyn crate::task::Worker> {
-        local.worker().filter(|worker| worker.home() == self.id)
     }
 }

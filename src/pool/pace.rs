@@ -47,7 +47,7 @@ pub struct Habits {
     /// Tasks taken in a row, with no other worker and no empty ring between them.
     streak: Cell<u64>,
     /// Where in the ring the next of those would be.
-    position: Cell<u64>,
+    pub position: Cell<u64>,
     lap: Cell<Mark>,
 }
 
@@ -79,6 +79,13 @@ impl Worker {
                 return None;
             }
         }
+    }
+
+    /// Whether the queue is empty and the pool as usual. It may say no when they are.
+    #[inline]
+    pub fn sees_nothing_to_do(&self) -> bool {
+        let lookout = &self.pool.lookout;
+        !lookout.is_called() && !lookout.ring.has_reached(self.habits.position.get())
     }
 
     /// True if this worker shares the queue with others, and they would be faster without it.

@@ -163,8 +163,8 @@ impl Lane {
     #[inline]
     pub fn remove(&mut self, task: Task) -> bool {
         let Some(place) = self.jobs.iter().rposition(|job| job.is(task)) else { return false };
-        for later in place + 1..self.jobs.len() {
-            self.jobs.swap(later - 1, later);
+        if place + 1 < self.jobs.len() {
+            self.jobs.copy_within(place + 1.., place);
         }
         self.jobs.pop();
         self.taken_back += 1;

@@ -49,7 +49,7 @@ impl Pool {
 
     fn run_on_caller(&self, local: &Local, offer: Offer) -> Result {
         local.worker().map_or(Ok(()), |worker| worker.check_stack())?;
-        let role = if self.own_worker(local).is_some() { Role::Task } else { Role::Guest };
+        let role = if local.worker_of(self.id).is_some() { Role::Task } else { Role::Guest };
         if let Some(ready) = offer.claim() {
             ready.run(local, self.task_scope(role), self.failure_hook());
         }
@@ -89,7 +89,7 @@ impl Pool {
 
     fn wait_for_room(&self, local: &Local, offer: Offer, terms: &Terms, timeout: i64) -> Result {
         // A worker that waited for its own pool could be waiting for itself.
-        if self.own_worker(local).is_some() {
+        if local.worker_of(self.id).is_some() {
             self.intake.lock().tally.rejected += 1;
             return self.run_on_caller(local, offer);
         }

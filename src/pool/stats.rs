@@ -9,8 +9,8 @@ pub struct Tally<N> {
     /// Indexed by [`Exit`].
     exits: [N; 4],
     pub rejected: N,
-    /// Tasks that went straight to a new worker.
-    pub first_tasks: N,
+    /// Tasks that went straight to a worker: a new one, or the one that ran the task before.
+    pub unqueued: N,
 }
 
 impl Tally<u64> {
@@ -19,13 +19,22 @@ impl Tally<u64> {
     }
 }
 
+/// For the one thread that writes it.
 impl Tally<AtomicU64> {
-    /// For the one thread that writes it.
     #[inline]
     pub fn count(&self, exit: Exit) {
-        let counter = &self.exits[exit as usize];
-        counter.store(counter.load(Relaxed) + 1, Relaxed);
+        increment(&self.exits[exit as usize]);
     }
+
+    #[inline]
+    pub fn count_unqueued(&self) {
+        increment(&self.unqueued);
+    }
+}
+
+#[inline]
+fn increment(counter: &AtomicU64) {
+    counter.store(counter.load(Relaxed) + 1, Relaxed);
 }
 
 /// A pool's sizes, settings and counters. Later versions add fields only at the end.
@@ -44,7 +53,7 @@ pub struct pool_stats_t {
     pub active_threads: u64,
     /// Tasks waiting for a worker.
     pub queued: u64,
-    /// Tasks that were queued or given to a new worker.
+    /// Tasks that were queued or given straight to a worker.
     pub submitted: u64,
     /// Those of them that succeeded.
     pub completed: u64,
@@ -81,8 +90,11 @@ impl Pool {
             active_threads: crew.desks().filter(|desk| desk.is_active.load(Relaxed)).count() as u64,
             queued: locked.queued() as u64,
             submitted: intake.inbox.entered
-                + intake.tally.first_tasks
-                + crew.desks().map(|desk| desk.lane.lock().taken_back).sum::<u64>(),
+                + intake.tally.unqueued
+                + crew
+                    .desks()
+                    .map(|desk| desk.lane.lock().taken_back + desk.tally.unqueued.load(Relaxed))
+                    .sum::<u64>(),
             completed: exits(Exit::Completed),
             failed: exits(Exit::Failed),
             cancelled: exits(Exit::Cancelled),

@@ -5,10 +5,10 @@ use super::crew::{Activity, Desk};
 use super::pace::Habits;
 use super::state::{Intake, RunState};
 use super::view::Stopwatch;
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 use crate::sync::{JoinHandle, Relaxed, Shared, spawn};
 use crate::sys::thread::stack;
-use crate::task::{self, Exit, HomeId, Hook, Local, Offer, Provision, Ready, Role, Task};
+use crate::task::{self, Aftermath, Claim, Exit, Hook, Local, Offer, Provision, Ready, Role, Task};
 use std::cell::Cell;
 
 /// The stack that a task run inside another can count on, unless that is more than a quarter of all of it.
@@ -21,6 +21,7 @@ pub struct Worker {
     pub index: usize,
     pub habits: Habits,
     desk: Shared<Desk>,
+    successor: Cell<Option<Claim>>,
     /// The addresses at which the stack is too full, once known.
     stack_reserve: Cell<Option<(usize, usize)>>,
 }
@@ -38,15 +39,16 @@ impl Pool {
             index,
             habits: Habits::default(),
             desk: desk.clone(),
+            successor: Cell::new(None),
             stack_reserve: Cell::new(None),
         };
         let handle = spawn(self.setup.stack_size, move || {
             provision.install();
-            Local::with(|local| local.serve_as(&worker, || worker.live(local)));
+            Local::with(|local| local.serve_as(worker.pool.id, &worker, || worker.live(local)));
         })?;
         *handed_over = first_task.and_then(Offer::claim);
         let has_task = handed_over.is_some();
-        intake.tally.first_tasks += u64::from(has_task);
+        intake.tally.unqueued += u64::from(has_task);
         desk.is_active.store(has_task, Relaxed);
         intake.crew.occupy(index, thread, handle, if has_task { Activity::Busy } else { Activity::Starting });
         Ok(())
@@ -121,12 +123,18 @@ impl Worker {
     #[inline(never)]
     fn work<const IS_OBSERVED: bool>(&self, local: &Local, mut ready: Ready) -> Option<Ready> {
         while self.pool.view.is_on() == IS_OBSERVED {
-            if !self.run::<IS_OBSERVED>(local, ready, true) {
-                return None;
-            }
-            ready = self.take_quickly()?;
+            let may_take_quickly = self.run::<IS_OBSERVED>(local, ready, true);
+            ready = if may_take_quickly { self.take_quickly()? } else { Ready::Task(self.successor.take()?) };
         }
         Some(ready)
+    }
+
+    #[cold]
+    fn measure_stack(&self) -> Result<(usize, usize)> {
+        let (lowest, size) = stack().ok_or(Error::NO_MEMORY)?;
+        let reserve = (lowest, lowest + NESTED_STACK.min(size / 4) + STACK_MARGIN);
+        self.stack_reserve.set(Some(reserve));
+        Ok(reserve)
     }
 
     #[inline(always)]
@@ -136,55 +144,74 @@ impl Worker {
         }
     }
 
-    /// False if the worker has told the crew that it is free.
+    /// Runs a task's callbacks. A continuation that would be first in the queue stays with this worker, which spares
+    /// the queue and a wake-up: then this is false.
+    #[inline(never)]
+    fn call_back(&self, local: &Local, aftermath: Aftermath) -> bool {
+        let pool = &self.pool;
+        if !self.sees_nothing_to_do() || pool.setup.after.is_some() || pool.is_shut_down() {
+            aftermath.finish(local);
+            return true;
+        }
+        let Some(successor) = aftermath.finish_and_follow(local, pool.id) else { return true };
+        self.desk.tally.count_unqueued();
+        self.successor.set(Some(successor));
+        false
+    }
+
+    #[inline(always)]
+    fn count(&self, exit: Exit, timing: Option<(Stopwatch, Option<u64>)>, is_outermost: bool) {
+        if let Some((stopwatch, stamp)) = timing {
+            stopwatch.stop(&self.pool, &self.desk, self.index, stamp);
+        }
+        self.desk.tally.count(exit);
+        self.desk.is_active.store(!is_outermost, Relaxed);
+    }
+
+    /// False if the worker has told the crew that it is free, or has a successor to run.
     #[inline(always)]
     fn run<const IS_OBSERVED: bool>(&self, local: &Local, ready: Ready, is_outermost: bool) -> bool {
         let timing = IS_OBSERVED.then(|| (Stopwatch::start(&self.desk), ready.stamp()));
         let (pool, setup) = (&self.pool, &self.pool.setup);
-        let count = |exit| {
-            if let Some((stopwatch, stamp)) = timing {
-                stopwatch.stop(pool, &self.desk, self.index, stamp);
-            }
-            self.desk.tally.count(exit);
-            self.desk.is_active.store(!is_outermost, Relaxed);
-        };
         self.desk.is_active.store(true, Relaxed);
         self.call(local, &setup.before, ());
-        let mut is_counted_busy = true;
+        let mut may_take_quickly = true;
         let outcome = match ready {
             Ready::Bare(runnable) => {
                 local.enter(pool.task_scope(Role::Task), None, || runnable.run());
-                count(Exit::Completed);
+                self.count(Exit::Completed, timing, is_outermost);
                 (Exit::Completed, 0)
             }
             Ready::Task(claim) => {
                 let ended = claim.run(local, pool.task_scope(Role::Task), setup.on_unread_failure.as_ref());
                 let outcome = (ended.exit, ended.error);
-                count(ended.exit);
+                self.count(ended.exit, timing, is_outermost);
                 let may_announce =
                     is_outermost && pool.counts_free_workers.load(Relaxed) && setup.after.is_none();
                 // A submitter who has seen the result then waits for this lock, and finds the worker free.
-                let mut intake = may_announce.then(|| pool.intake.lock());
+                let intake = may_announce.then(|| pool.intake.lock());
                 let aftermath = ended.publish();
-                if let Some(mut intake) = intake.take().filter(|_| !aftermath.calls_user()) {
-                    intake.close_lanes();
-                    intake.crew.set(self.index, Activity::Summoned);
-                    is_counted_busy = false;
+                if let Some(mut intake) = intake {
+                    if !aftermath.calls_user() {
+                        intake.close_lanes();
+                        intake.crew.set(self.index, Activity::Summoned);
+                        may_take_quickly = false;
+                    }
                 }
-                aftermath.finish(local);
+                if is_outermost && aftermath.has_callbacks() {
+                    may_take_quickly = self.call_back(local, aftermath);
+                } else {
+                    aftermath.finish(local);
+                }
                 outcome
             }
         };
         self.call(local, &setup.after, outcome);
-        is_counted_busy
+        may_take_quickly
     }
 }
 
 impl task::Worker for Worker {
-    fn home(&self) -> HomeId {
-        self.pool.id
-    }
-
     fn index(&self) -> usize {
         self.index
     }
@@ -222,11 +249,7 @@ impl task::Worker for Worker {
         if cfg!(loom) {
             return Ok(());
         }
-        let measure =
-            || stack().map(|(lowest, size)| (lowest, lowest + NESTED_STACK.min(size / 4) + STACK_MARGIN));
-        let (lowest, floor) =
-            self.stack_reserve.get().or_else(measure).ok_or(crate::error::Error::NO_MEMORY)?;
-        self.stack_reserve.set(Some((lowest, floor)));
+        let (lowest, floor) = self.stack_reserve.get().map_or_else(|| self.measure_stack(), Ok)?;
         let here = (&raw const lowest).addr();
         if (lowest..floor).contains(&here) {
             return Err(error!(

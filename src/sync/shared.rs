@@ -72,7 +72,8 @@ impl<T> Drop for Shared<T> {
     fn drop(&mut self) {
         let owners = &self.counted().owners;
         sanitizer::release(owners);
-        if owners.fetch_sub(1, Ordering::AcqRel) == 1 {
+        // Nobody can clone the last owner, so it need not count itself out.
+        if owners.load(Ordering::Acquire) == 1 || owners.fetch_sub(1, Ordering::AcqRel) == 1 {
             sanitizer::acquire(owners);
             // SAFETY: that was the last owner, and the memory came from a box.
             drop(unsafe { Box::from_raw(self.0.as_ptr()) });

@@ -1,14 +1,15 @@
 //! The 64 bytes of a task. The rules for them are in the module above.
 #![allow(unsafe_code)]
 
+use super::continuation;
 use super::home::HomeId;
 use super::listeners::{Listeners, Node};
 use super::local::Local;
 use super::outcome::{FailureHook, Outcome};
 use super::slab;
-use super::state::{Snapshot, Stage, State};
+use super::state::{Phase, Snapshot, Stage, State};
 use super::thread::Thread;
-use super::work::{Body, Context, Pointer, RawCallable, RawRunnable, Work};
+use super::work::{Body, Context, Pointer, RawCallable, RawContinuation, RawRunnable, Work};
 use crate::error::Result;
 use crate::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32};
 use crate::sync::table::Token;
@@ -17,7 +18,9 @@ use std::ffi::c_void;
 use std::mem::transmute;
 use std::ptr::null_mut;
 
+const CALLABLE: i32 = 0;
 const RUNNABLE: i32 = 1;
+const CONTINUATION: i32 = 2;
 
 #[derive(Default)]
 #[repr(C, align(64))]
@@ -67,8 +70,9 @@ impl Task {
         let (index, cell) = local.cells.take()?;
         let (body, kind) = match work.body {
             Body::Runnable(function) => (function as *mut c_void, RUNNABLE),
-            Body::Callable(function) => (function as *mut c_void, 0),
-            Body::Missing => (null_mut(), 0),
+            Body::Callable(function) => (function as *mut c_void, CALLABLE),
+            Body::Continuation(function) => (function as *mut c_void, CONTINUATION),
+            Body::Missing => (null_mut(), CALLABLE),
         };
         cell.body_or_result.store(body, Relaxed);
         cell.kind_or_error.store(kind, Relaxed);
@@ -78,7 +82,8 @@ impl Task {
         cell.drop_result.store(erase(work.drop_result), Relaxed);
         cell.listeners.store(null_mut(), Relaxed);
         cell.runner.store(null_mut(), Relaxed);
-        Ok(Task { cell, token: Token::new(index, cell.state.occupy()) })
+        let phase = if kind == CONTINUATION { Phase::Awaiting } else { Phase::Loose };
+        Ok(Task { cell, token: Token::new(index, cell.state.occupy(phase)) })
     }
 
     /// The task that `token` names or once named.
@@ -117,9 +122,11 @@ impl Task {
         (self.cell.state.load().stage() == Stage::New).then(|| match kind {
             _ if function.is_null() => Body::Missing,
             // SAFETY: this is the type that `create` erased.
+            CALLABLE => Body::Callable(unsafe { transmute::<*mut c_void, RawCallable>(function) }),
+            // SAFETY: as above.
             RUNNABLE => Body::Runnable(unsafe { transmute::<*mut c_void, RawRunnable>(function) }),
             // SAFETY: as above.
-            _ => Body::Callable(unsafe { transmute::<*mut c_void, RawCallable>(function) }),
+            _ => Body::Continuation(unsafe { transmute::<*mut c_void, RawContinuation>(function) }),
         })
     }
 
@@ -135,6 +142,8 @@ impl Task {
             }
             // SAFETY: as above.
             Some(Body::Callable(function)) => unsafe { function(ctx, &mut result.0) },
+            // SAFETY: these are its body and context.
+            Some(Body::Continuation(function)) => unsafe { continuation::call(function, ctx, result) },
             Some(Body::Missing) | None => 0,
         }
     }
@@ -158,6 +167,17 @@ impl Task {
         let ctx = self.cell.ctx_or_failure_hook.load(Relaxed);
         self.cell.ctx_or_failure_hook.store(null_mut(), Relaxed);
         ctx
+    }
+
+    /// # Safety
+    /// The caller has the lock of a task that is not claimed, and `drop` may be called once with `ctx`.
+    #[inline]
+    pub(super) unsafe fn swap_context(self, ctx: *mut c_void, drop: RawRunnable) -> Context {
+        // SAFETY: promised to `Work::new`.
+        let old = unsafe { Context::new(self.forget_context(), load_function(&self.cell.drop_ctx)) };
+        self.cell.ctx_or_failure_hook.store(ctx, Relaxed);
+        self.cell.drop_ctx.store(erase(Some(drop)), Relaxed);
+        old
     }
 
     /// Once the context has gone.

@@ -3,7 +3,7 @@
 use super::cell::Task;
 use super::frame::Scope;
 use super::handle::Handle;
-use super::home::Exit;
+use super::home::{Exit, HomeId};
 use super::listeners::Listeners;
 use super::local::Local;
 use super::outcome::FailureHook;
@@ -216,6 +216,23 @@ impl Aftermath {
     }
 
     #[inline(always)]
+    pub fn has_callbacks(&self) -> bool {
+        !self.callbacks.is_empty()
+    }
+
+    /// For a worker of `home` that has nothing else to do, and runs the task that this returns.
+    #[inline]
+    pub fn finish_and_follow(mut self, local: &Local, home: HomeId) -> Option<Claim> {
+        // Any other callback would keep that task waiting.
+        let Some(callback) = self.callbacks.pop_sole_callback() else {
+            self.finish(local);
+            return None;
+        };
+        self.waiters.wake();
+        callback.call(local, Handle::adopt(self.task), Some(home))
+    }
+
+    #[inline(always)]
     pub fn finish(self, local: &Local) {
         self.waiters.wake();
         if !self.callbacks.is_empty() {
@@ -258,10 +275,10 @@ impl Local {
         while let Some(callback) = callbacks.pop_callback() {
             // The last gets this handle, so that none is left over once a callback has passed its own on.
             if callbacks.is_empty() {
-                self.enter(Scope::NONE, None, || callback.call(self, task));
+                callback.call(self, task, None);
                 break;
             }
-            self.enter(Scope::NONE, None, || callback.call(self, task.clone()));
+            callback.call(self, task.clone(), None);
         }
         depth.set(depth.get() - 1);
     }

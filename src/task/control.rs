@@ -25,7 +25,7 @@ impl Task {
                 if !interrupt {
                     return Stage::Cancelled;
                 }
-                if before.phase() == Phase::Claimed {
+                if before.is_in(Phase::Claimed) {
                     self.poke_runner(local);
                 }
                 Stage::Interrupted
@@ -38,7 +38,7 @@ impl Task {
     }
 
     pub fn cancel_if_queued_in(self, local: &Local, home: HomeId) -> bool {
-        let is_there = |state: Snapshot| state.phase() == Phase::Queued && self.is_in(home);
+        let is_there = |state: Snapshot| state.is_in(Phase::Queued) && self.is_in(home);
         self.end_from_outside(local, Stage::Cancelled, is_there, |_| Stage::Cancelled)
     }
 
@@ -50,7 +50,7 @@ impl Task {
     /// Undoes a refused submission: the task is cancelled, and its context stays with the submitter. False if
     /// it has been run or queued after all.
     pub fn disown(self, local: &Local) -> bool {
-        let is_loose = |state: Snapshot| state.phase() == Phase::Loose;
+        let is_loose = |state: Snapshot| state.is_in(Phase::Loose);
         let won = self.state().leave_new(self.token().generation(), Stage::Cancelled, is_loose).is_ok();
         if won {
             self.forget_context();
@@ -83,7 +83,7 @@ impl Task {
             return local.enter(Scope { home, ..Scope::NONE }, None, || aftermath.finish(local));
         }
         let (id, home) =
-            (before.phase() == Phase::Queued).then(|| HomeId::find(self.home_index())).flatten().unzip();
+            before.is_in(Phase::Queued).then(|| HomeId::find(self.home_index())).flatten().unzip();
         self.end_unrun(local, Scope { home: id, ..Scope::NONE }, Some(last), || {
             if let Some(home) = &home {
                 home.withdraw(local, self.exit().0);
@@ -163,10 +163,14 @@ impl Task {
         if matches!(self.body(), Some(Body::Missing)) {
             return Err(error!(Invalid, "the future is a promise, with no function to run"));
         }
+        if self.state().load().is_in(Phase::Awaiting) {
+            return Err(error!(Invalid, "the future is a continuation, and has no input yet"));
+        }
         Ok(())
     }
 
     /// Has `listener` called when the task ends, or calls it now if it has.
+    #[inline]
     pub fn listen(self, local: &Local, listener: Listener) {
         let mut listener = Some(listener);
         if !self.is_done() {
@@ -180,7 +184,7 @@ impl Task {
         }
         if let Some(listener) = listener {
             self.settled_state();
-            local.enter(Scope::NONE, None, || listener.call(local, self.share()));
+            listener.call(local, self.share(), None);
         }
     }
 }

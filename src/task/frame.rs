@@ -136,29 +136,13 @@ impl Local {
     /// Runs user code with an interrupt flag and a stop request of its own.
     #[inline(always)]
     pub fn enter<R>(&self, scope: Scope<'_>, task: Option<Task>, code: impl FnOnce() -> R) -> R {
-        struct Visit<'a> {
-            local: &'a Local,
-            outer: &'a Frame,
-            is_task: bool,
-            held_flag: bool,
-        }
+        /// Unlinks the frame if `code` panics.
+        struct Unwinding<F: Fn()>(F);
 
-        impl Drop for Visit<'_> {
-            #[inline(always)]
+        impl<F: Fn()> Drop for Unwinding<F> {
+            #[cold]
             fn drop(&mut self) {
-                self.local.end_handlers();
-                if self.is_task {
-                    // It was meant for the task, and ends with it.
-                    self.local.thread.take_flag();
-                }
-                self.local.frames.innermost.set(self.outer);
-                self.outer.is_covered.store(false, Relaxed);
-                if self.held_flag {
-                    self.local.thread.restore_flag();
-                }
-                if self.outer.has_handlers.load(Relaxed) {
-                    self.local.poke(self.local.thread);
-                }
+                self.0();
             }
         }
         let outer = self.frame();
@@ -166,14 +150,41 @@ impl Local {
         let frame =
             Frame::new(task, unsafe { std::mem::transmute::<Scope<'_>, Scope<'static>>(scope) }, outer);
         outer.is_covered.store(true, Relaxed);
-        let _visit = Visit {
-            local: self,
-            outer,
-            is_task: task.is_some() || scope.stop.is_some(),
-            held_flag: self.thread.take_flag(),
-        };
+        let (is_task, held_flag) = (task.is_some() || scope.stop.is_some(), self.thread.take_flag());
         self.frames.innermost.set(&frame);
-        code()
+        let unwinding = Unwinding(move || self.leave_slowly(outer, is_task, held_flag));
+        let result = code();
+        std::mem::forget(unwinding);
+        let has_handlers = frame.has_handlers.load(Relaxed) | outer.has_handlers.load(Relaxed);
+        if has_handlers | held_flag | self.thread.has_flag() {
+            self.leave_slowly(outer, is_task, held_flag);
+        } else {
+            self.return_to(outer);
+        }
+        result
+    }
+
+    #[inline(always)]
+    fn return_to(&self, outer: &Frame) {
+        self.frames.innermost.set(outer);
+        outer.is_covered.store(false, Relaxed);
+    }
+
+    /// Leaves the innermost frame when an interrupt or a handler is involved.
+    #[cold]
+    fn leave_slowly(&self, outer: &Frame, is_task: bool, held_flag: bool) {
+        self.end_handlers();
+        if is_task {
+            // It was meant for the task, and ends with it.
+            self.thread.take_flag();
+        }
+        self.return_to(outer);
+        if held_flag {
+            self.thread.restore_flag();
+        }
+        if outer.has_handlers.load(Relaxed) {
+            self.poke(self.thread);
+        }
     }
 
     /// Whether the running task was cancelled, or its pool stopped.
@@ -192,7 +203,7 @@ impl Local {
     #[inline]
     pub fn helped_home(&self) -> Option<HomeId> {
         let emptied = || self.all_frames().find(|frame| frame.scope.role == Role::Chore)?.scope.home;
-        self.worker().map(|worker| worker.home()).or_else(emptied)
+        self.employer().or_else(emptied)
     }
 
     /// The roles in which code of `home` is on this thread's stack.

@@ -2,7 +2,7 @@
 
 use super::cell::Task;
 use super::local::Local;
-use super::state::{MAX_HANDLES, Released};
+use super::state::{MAX_HANDLES, Released, Stage};
 use super::work::{Pointer, RawRunnable, Work};
 use crate::error::{Result, error};
 use crate::sync::table::Token;
@@ -54,9 +54,20 @@ impl Handle {
     }
 
     /// Like dropping it, for a caller that has its `Local` at hand.
-    #[inline]
+    #[inline(always)]
     pub fn release(self, local: &Local) {
-        ManuallyDrop::new(self).0.release_one(local);
+        let task = ManuallyDrop::new(self).0;
+        // Nobody else can reach it then, so the count need not be written.
+        match task.state().load() {
+            last if last.is_last_use() => task.recycle(local, last),
+            _ => task.release_shared(local),
+        }
+    }
+
+    /// Whether releasing it, once it is done, may run user code.
+    #[inline]
+    pub fn release_calls_user(&self) -> bool {
+        self.recycling_calls_user(self.state().load())
     }
 
     /// Makes it stand for the duty to run the task, until [`Task::end_loan`].
@@ -83,7 +94,7 @@ impl Clone for Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        Local::with(|local| self.0.release_one(local));
+        Local::with(|local| Handle(self.0).release(local));
     }
 }
 
@@ -92,6 +103,15 @@ impl Task {
     #[inline(always)]
     pub fn held(token: Token) -> Option<Task> {
         Task::named(token).filter(|task| task.state().load().is_held_in(token.generation()))
+    }
+
+    /// The task that `token` names and its value, if [`Handle::of_value`] may have made it.
+    #[inline(always)]
+    pub fn held_value(token: Token) -> Option<(Task, Pointer)> {
+        let task = Task::named(token)?;
+        let state = task.state().load();
+        let has_value = state.is_held_in(token.generation()) && state.stage() == Stage::Normal;
+        has_value.then(|| (task, task.read_result(false))).filter(|(_, value)| *value != Pointer::NULL)
     }
 
     /// One more handle, for the library's brief use.
@@ -121,6 +141,11 @@ impl Task {
             Released::Stale => return false,
         }
         true
+    }
+
+    #[inline(never)]
+    fn release_shared(self, local: &Local) {
+        self.release_one(local);
     }
 
     #[cold]

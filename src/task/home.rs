@@ -5,6 +5,7 @@ use super::job::Offer;
 use super::local::Local;
 use crate::error::Result;
 use crate::sync::table::{Pin, Table, Token};
+use std::num::NonZeroU64;
 
 /// How a task stopped being a pool's concern.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,8 +25,6 @@ pub trait Home: Send + Sync {
 
 /// A thread that serves a [`Home`].
 pub trait Worker {
-    fn home(&self) -> HomeId;
-
     fn index(&self) -> usize;
 
     /// Runs a task of its own home if that is still queued. Fails if the stack has no room for it.
@@ -44,30 +43,39 @@ static HOMES: Table<Box<dyn Home>> = Table::new();
 
 /// Names a home. A cell has room only for the index, which is enough while its task is queued.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct HomeId(Token);
+pub struct HomeId(NonZeroU64);
 
 impl HomeId {
     /// No table issues it.
-    pub(super) const NOWHERE: HomeId = HomeId(Token(1));
+    pub(super) const NOWHERE: HomeId = HomeId(NonZeroU64::MIN);
+
+    fn of(token: Token) -> HomeId {
+        HomeId(NonZeroU64::new(token.0).expect("no table issues index 0"))
+    }
+
+    #[inline]
+    fn token(self) -> Token {
+        Token(self.0.get())
+    }
 
     pub fn register(make: impl FnOnce(HomeId) -> Result<Box<dyn Home>>) -> Result {
-        HOMES.insert(|token| make(HomeId(token))).map(drop)
+        HOMES.insert(|token| make(HomeId::of(token))).map(drop)
     }
 
     /// For a home that has no task left.
     pub fn unregister(self) {
-        HOMES.pin(self.0).inspect(|home| _ = home.remove());
+        HOMES.pin(self.token()).inspect(|home| _ = home.remove());
     }
 
     /// Never 0.
     #[inline]
     pub fn index(self) -> u32 {
-        self.0.index()
+        self.token().index()
     }
 
     /// The home of a task that has left its queue and has yet to say so.
     pub(super) fn find(index: u32) -> Option<(HomeId, Pin<'static, Box<dyn Home>>)> {
         let token = HOMES.token_at(index)?;
-        Some((HomeId(token), HOMES.pin(token)?))
+        Some((HomeId::of(token), HOMES.pin(token)?))
     }
 }

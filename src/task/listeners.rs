@@ -1,7 +1,10 @@
 //! Those who wait for something: sleeping threads, whose nodes are on their stacks, and callbacks.
 #![allow(unsafe_code)]
 
+use super::claim::Claim;
+use super::frame::Scope;
 use super::handle::Handle;
+use super::home::HomeId;
 use super::local::Local;
 use super::spare;
 use super::thread::Thread;
@@ -21,7 +24,7 @@ pub struct Node {
     consume: Option<Consume>,
 }
 
-type Consume = unsafe fn(NonNull<Node>, &Local, Option<Handle>);
+type Consume = unsafe fn(NonNull<Node>, &Local, Option<Handle>, Option<HomeId>) -> Option<Claim>;
 
 /// A thread's place in a list.
 #[repr(C)]
@@ -61,37 +64,51 @@ impl Listener {
         local: &Local,
         make: impl FnOnce() -> F,
     ) -> Result<Listener> {
+        Listener::with_successor(local, || {
+            let closure = make();
+            move |local: &Local, task, _| (local.enter(Scope::NONE, None, || closure(local, task)), None).1
+        })
+    }
+
+    /// If the closure is told a home, this thread is a worker there, and runs the task that it returns next.
+    /// It gets no frame of its own for user code.
+    #[inline]
+    pub fn with_successor<F: FnOnce(&Local, Handle, Option<HomeId>) -> Option<Claim> + Send + 'static>(
+        local: &Local,
+        make: impl FnOnce() -> F,
+    ) -> Result<Listener> {
         #[repr(C)]
         struct Callback<F>(Node, F);
 
-        unsafe fn consume<F: FnOnce(&Local, Handle)>(
+        unsafe fn consume<F: FnOnce(&Local, Handle, Option<HomeId>) -> Option<Claim>>(
             node: NonNull<Node>,
             local: &Local,
             task: Option<Handle>,
-        ) {
+            free_in: Option<HomeId>,
+        ) -> Option<Claim> {
             // SAFETY: the node is the first field of what is made below, and is consumed once.
             let Callback::<F>(_, closure) = unsafe { spare::take(local, node.cast()) };
-            if let Some(task) = task {
-                closure(local, task);
-            }
+            closure(local, task?, free_in)
         }
         let node = Node { next: Cell::new(null_mut()), consume: Some(consume::<F>) };
         spare::put(local, || Callback(node, make())).map(|callback| Listener(callback.cast()))
     }
 
-    pub(super) fn call(self, local: &Local, task: Handle) {
-        ManuallyDrop::new(self).consume(local, Some(task));
+    #[inline]
+    pub(super) fn call(self, local: &Local, task: Handle, free_in: Option<HomeId>) -> Option<Claim> {
+        ManuallyDrop::new(self).consume(local, Some(task), free_in)
     }
 
-    fn consume(&mut self, local: &Local, task: Option<Handle>) {
+    #[inline]
+    fn consume(&mut self, local: &Local, task: Option<Handle>, free_in: Option<HomeId>) -> Option<Claim> {
         // SAFETY: `self` owns the node, and both callers use it for the last time.
-        unsafe { self.0.as_ref().consume.map(|consume| consume(self.0, local, task)) };
+        unsafe { self.0.as_ref().consume?(self.0, local, task, free_in) }
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        Local::with(|local| self.consume(local, None));
+        Local::with(|local| self.consume(local, None, None));
     }
 }
 
@@ -168,6 +185,14 @@ impl Listeners {
             waiter.is_released.store(true, Release);
             thread.unpark();
         }
+    }
+
+    /// The callback, if that is all that there is.
+    #[inline]
+    pub fn pop_sole_callback(&mut self) -> Option<Listener> {
+        // SAFETY: listed nodes are alive.
+        let head = unsafe { self.0.get().as_ref() }?;
+        (head.consume.is_some() && head.next.get().is_null()).then(|| self.pop_callback()).flatten()
     }
 
     /// The next node, all of which are callbacks.

@@ -3,7 +3,7 @@
 
 use super::claim::Deferred;
 use super::frame::Frames;
-use super::home::Worker;
+use super::home::{HomeId, Worker};
 use super::slab::Cache;
 use super::thread::{Thread, ThreadRef};
 use crate::error::{Error, Result, Status};
@@ -30,7 +30,7 @@ pub struct Local {
     pub(super) cells: Cache,
     pub(super) spinner: Spinner,
     pub(super) deferred: Deferred,
-    worker: Cell<Option<NonNull<dyn Worker>>>,
+    employment: Cell<Option<(HomeId, NonNull<dyn Worker>)>>,
 }
 
 /// A `Local` made ahead for a thread that is about to start, so that the thread cannot lack one.
@@ -82,7 +82,7 @@ impl Local {
             cells,
             spinner: Spinner::default(),
             deferred: Deferred::default(),
-            worker: Cell::new(None),
+            employment: Cell::new(None),
         }
     }
 
@@ -136,18 +136,29 @@ impl Local {
     #[inline]
     pub fn worker(&self) -> Option<&dyn Worker> {
         // SAFETY: `serve_as` outlasts every call made inside it.
-        self.worker.get().map(|worker| unsafe { worker.as_ref() })
+        self.employment.get().map(|(_, worker)| unsafe { worker.as_ref() })
     }
 
-    pub fn serve_as(&self, worker: &(dyn Worker + 'static), life: impl FnOnce()) {
+    /// The home that this thread is a worker of, if any.
+    #[inline]
+    pub fn employer(&self) -> Option<HomeId> {
+        self.employment.get().map(|(home, _)| home)
+    }
+
+    #[inline]
+    pub fn worker_of(&self, home: HomeId) -> Option<&dyn Worker> {
+        self.worker().filter(|_| self.employer() == Some(home))
+    }
+
+    pub fn serve_as(&self, home: HomeId, worker: &(dyn Worker + 'static), life: impl FnOnce()) {
         struct Service<'a>(&'a Local);
 
         impl Drop for Service<'_> {
             fn drop(&mut self) {
-                self.0.worker.set(None);
+                self.0.employment.set(None);
             }
         }
-        self.worker.set(Some(NonNull::from(worker)));
+        self.employment.set(Some((home, NonNull::from(worker))));
         let _service = Service(self);
         life();
     }

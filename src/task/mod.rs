@@ -8,12 +8,13 @@
 //! 3. The body and its context belong to whoever holds the [`Claim`]; there is at most one.
 //! 4. The outcome shares its memory with the body. It is written only by the thread that entered COMPLETING,
 //!    so a reader of the body looks *afterwards* whether the task is still NEW.
-//! 5. The listeners belong to whoever has locked them in `state`.
+//! 5. The listeners belong to whoever has locked `state`, and nobody else changes that meanwhile.
 //! 6. A queued task has a [`Home`], which cannot go away until it has been told that the task left.
 //! 7. A cancel's interrupt is a bit in the task's own `state`, not in a thread, so it can reach no other task.
 
 mod cell;
 mod claim;
+mod continuation;
 mod control;
 mod frame;
 mod handle;
@@ -36,6 +37,7 @@ mod work;
 mod models;
 
 pub use cell::Task;
+pub use claim::{Aftermath, Claim};
 pub use frame::{Role, Scope, StopSignal};
 pub use handle::Handle;
 pub use home::{Exit, Home, HomeId, Worker};
@@ -46,4 +48,4 @@ pub use outcome::{FailureHook, Outcome, Progress};
 pub use signal::Signal;
 pub use thread::{Thread, ThreadRef};
 pub use wait::Patience;
-pub use work::{Body, Context, Hook, Pointer, RawRunnable, Runnable, Work};
+pub use work::{Body, Context, Hook, Pointer, Runnable, Work};

@@ -1,7 +1,7 @@
 //! Asking how a task ended, and waiting for that.
 
 use super::cell::Task;
-use super::home::Exit;
+use super::home::{Exit, HomeId};
 use super::listeners::Listeners;
 use super::local::Local;
 use super::state::{Phase, Snapshot, Stage};
@@ -47,13 +47,13 @@ impl Task {
     #[inline(always)]
     pub fn progress(self) -> Progress {
         let state = self.settled_state();
-        match (state.stage(), state.phase()) {
-            (Stage::Normal, _) => Progress::Succeeded,
-            (Stage::Exceptional, _) => Progress::Failed,
+        match state.stage() {
+            Stage::Normal => Progress::Succeeded,
+            Stage::Exceptional => Progress::Failed,
             _ if state.is_cancelled() => Progress::Cancelled,
             _ if self.is_inherited() => Progress::Forked,
-            (_, Phase::Loose) => Progress::New,
-            (_, Phase::Queued) => Progress::Queued,
+            _ if state.is_in(Phase::Queued) => Progress::Queued,
+            _ if state.is_unclaimed() => Progress::New,
             _ => Progress::Running,
         }
     }
@@ -67,7 +67,13 @@ impl Task {
     #[inline]
     pub fn is_queued(self) -> bool {
         let state = self.state().load();
-        state.generation() == self.token().generation() && state.phase() == Phase::Queued
+        state.generation() == self.token().generation() && state.is_in(Phase::Queued)
+    }
+
+    /// It may be stale.
+    #[inline]
+    pub fn is_queued_in(self, home: HomeId) -> bool {
+        self.is_queued() && self.is_in(home)
     }
 
     /// Whether it has yet to end. It may be stale.
@@ -128,6 +134,13 @@ impl Task {
         has_stopped(self.state().load())
     }
 
+    /// Whether it has stopped, and has succeeded.
+    #[inline]
+    pub fn has_stopped_well(self) -> bool {
+        let state = self.state().load();
+        state.is_in(Phase::Over) && state.stage() == Stage::Normal
+    }
+
     pub fn await_stopped(self, local: &Local, patience: &Patience) -> Result {
         self.wait(local, patience, has_stopped)
     }
@@ -147,16 +160,15 @@ impl Task {
                 return Err(error!(Forked, "the task stayed behind in the parent process"));
             }
             let helped = patience.helped_home(local);
-            if helped.is_some() && self.help(local)? {
+            if helped.map_or(Ok(false), |home| self.help(local, home))? {
                 continue;
             }
-            if state.phase() == Phase::Claimed && local.is_inside(self) {
+            if state.is_in(Phase::Claimed) && local.is_inside(self) {
                 return Err(error!(Deadlock, "the future's own task is waiting for it"));
             }
             patience.check(local)?;
-            let can_help = |state: Snapshot| {
-                state.phase() == Phase::Queued && helped.is_some_and(|home| self.is_in(home))
-            };
+            let can_help =
+                |state: Snapshot| state.is_in(Phase::Queued) && helped.is_some_and(|home| self.is_in(home));
             local.block_on(
                 &Milestone { task: self, is_reached: |state| is_reached(state) || can_help(state) },
                 patience,
@@ -164,13 +176,13 @@ impl Task {
         }
     }
 
-    /// Runs it, if it is queued in the pool that this thread works for. False if it is not. It may be stale.
-    #[inline]
-    pub fn help(self, local: &Local) -> Result<bool> {
-        let Some(home) = local.helped_home().filter(|&home| self.is_queued() && self.is_in(home)) else {
+    /// Runs it, if it is queued in `home`, which this thread helps. False if it is not. It may be stale.
+    #[inline(always)]
+    pub fn help(self, local: &Local, home: HomeId) -> Result<bool> {
+        if !self.is_queued_in(home) {
             return Ok(false);
-        };
-        match local.worker().filter(|worker| worker.home() == home) {
+        }
+        match local.worker_of(home) {
             Some(worker) => worker.help(local, self)?,
             // A callback of a stopping pool would otherwise wait for the cancel that comes after it.
             None => self.cancel_unheld(local, |task| task.cancel_if_queued_in(local, home)),
@@ -188,7 +200,7 @@ impl Task {
 
 #[inline]
 fn has_stopped(state: Snapshot) -> bool {
-    state.phase() == Phase::Over && state.stage() > Stage::Completing
+    state.is_in(Phase::Over) && state.stage() > Stage::Completing
 }
 
 struct Milestone<F> {

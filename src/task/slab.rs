@@ -17,10 +17,11 @@ use std::sync::atomic::{AtomicPtr, AtomicU32};
 const BLOCK: u32 = 1024;
 const BLOCK_BYTES: usize = BLOCK as usize * size_of::<Cell>();
 const SEGMENT: u32 = 16 * BLOCK;
+const SEGMENT_BYTES: usize = SEGMENT as usize * size_of::<Cell>();
 const SEGMENTS: usize = (1 << Token::INDEX_BITS) / SEGMENT as usize;
 /// Free blocks that keep their pages for the next burst: 8 MiB.
 const WARM_BLOCKS: usize = 128;
-/// Cells that pass between a thread and the depot at a time.
+/// The most cells that pass between a thread and the depot at a time.
 const BATCH: usize = 128;
 
 static CELLS: [AtomicPtr<Cell>; SEGMENTS] = [const { AtomicPtr::new(null_mut()) }; SEGMENTS];
@@ -42,6 +43,11 @@ pub fn cell(index: u32) -> Option<&'static Cell> {
 #[inline]
 pub fn is_inherited(index: u32) -> bool {
     index < FIRST_OWN.load(Relaxed)
+}
+
+pub fn is_inherited_address(address: usize) -> bool {
+    let inherited = &CELLS[..(FIRST_OWN.load(Relaxed) / SEGMENT) as usize];
+    inherited.iter().any(|first| address.wrapping_sub(first.load(Relaxed).addr()) < SEGMENT_BYTES)
 }
 
 pub fn abandon_after_fork() {
@@ -115,8 +121,18 @@ fn refill(free: &mut Vec<u32>) -> Result {
 fn hand_back(indices: &[u32]) {
     if let Some(Ok(depot)) = indices.first().map(|_| depot()) {
         let mut depot = depot.lock();
-        indices.iter().filter(|&&index| !is_inherited(index)).for_each(|&index| depot.take_back(index));
+        // Cells mostly come back beside their neighbours.
+        for neighbours in indices.chunk_by(|one, next| one / 64 == next / 64) {
+            if !is_inherited(neighbours[0]) {
+                depot.take_back(neighbours);
+            }
+        }
     }
+}
+
+/// The places of the bits that are set, the lowest first.
+fn ones(mut bits: u64) -> impl Iterator<Item = u32> {
+    (0..bits.count_ones()).map(move |_| (bits.trailing_zeros(), bits &= bits - 1).0)
 }
 
 fn depot() -> Result<&'static Lock<Depot>> {
@@ -175,9 +191,13 @@ impl Depot {
             let block = &mut self.blocks[number as usize];
             self.warm_count -= usize::from(block.free_count == BLOCK);
             for (word, first) in block.free.iter_mut().zip((Self::first_index(number)..).step_by(64)) {
-                while *word != 0 && out.len() < BATCH {
-                    out.push(first + word.trailing_zeros());
-                    *word &= *word - 1;
+                if out.len() - had > BATCH - 64 {
+                    break;
+                }
+                match std::mem::take(word) {
+                    0 => {}
+                    u64::MAX => out.extend(first..first + 64),
+                    bits => out.extend(ones(bits).map(|bit| first + bit)),
                 }
             }
             block.free_count -= (out.len() - had) as u32;
@@ -189,11 +209,13 @@ impl Depot {
         Ok(())
     }
 
-    fn take_back(&mut self, index: u32) {
-        let number = (index - Self::first_index(0)) / BLOCK;
+    /// For cells that share a word of their block's bitmap.
+    fn take_back(&mut self, neighbours: &[u32]) {
+        let number = (neighbours[0] - Self::first_index(0)) / BLOCK;
         let block = &mut self.blocks[number as usize];
-        block.free[(index % BLOCK / 64) as usize] |= 1 << (index % 64);
-        block.free_count += 1;
+        block.free[(neighbours[0] % BLOCK / 64) as usize] |=
+            neighbours.iter().fold(0, |bits, index| bits | 1 << (index % 64));
+        block.free_count += neighbours.len() as u32;
         self.restock(number);
     }
 
@@ -246,7 +268,7 @@ impl Depot {
         self.stocked.try_reserve(before + added)?;
         self.cold.try_reserve(before + added)?;
         let page = memory::page_size();
-        let allocation = memory::zeroed_for_ever(SEGMENT as usize * size_of::<Cell>() + page)?.as_ptr();
+        let allocation = memory::zeroed_for_ever(SEGMENT_BYTES + page)?.as_ptr();
         ALLOCATIONS[segment].store(allocation, Relaxed);
         CELLS[segment].store(allocation.map_addr(|address| address.next_multiple_of(page)).cast(), Release);
         NEXT_SEGMENT.store(segment as u32 + 1, Relaxed);

@@ -15,6 +15,10 @@ pub fn is_inherited(_: u32) -> bool {
     false
 }
 
+pub fn is_inherited_address(_: usize) -> bool {
+    false
+}
+
 #[derive(Default)]
 pub struct Cache(());
 

@@ -20,7 +20,7 @@ const fn fits<T>() -> bool {
 }
 
 /// `make` is not called if there is no memory.
-#[inline]
+#[inline(always)]
 pub fn put<T>(local: &Local, make: impl FnOnce() -> T) -> Result<NonNull<T>> {
     if !fits::<T>() {
         return Ok(Box::leak(try_box(make)?).into());

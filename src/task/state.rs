@@ -26,20 +26,23 @@ pub enum Phase {
     Claimed,
     /// The body and the drop of its context have returned, or never will be called.
     Over,
+    /// A continuation that has no input yet. It can be ended, but neither queued nor run.
+    Awaiting,
 }
 
 const STAGE: u64 = 0b111;
-const PHASE: u64 = 0b11 << 3;
-const INTERRUPT: u64 = 1 << 5;
-const LOCKED: u64 = 1 << 6;
-const LISTENED: u64 = 1 << 7;
-const LENT: u64 = 1 << 8;
-const READ: u64 = 1 << 9;
-const HANDLE: u64 = 1 << 10;
+const PHASE: u64 = 0b111 << 3;
+const INTERRUPT: u64 = 1 << 6;
+/// Only its holder changes the word meanwhile, so unlocking is a plain store.
+const LOCKED: u64 = 1 << 7;
+const LISTENED: u64 = 1 << 8;
+const LENT: u64 = 1 << 9;
+const READ: u64 = 1 << 10;
+const HANDLE: u64 = 1 << 11;
 const HANDLES: u64 = (1 << 32) - HANDLE;
 
-/// The count has room for 2^22. The rest is for the library's own handles, which are not checked.
-pub const MAX_HANDLES: u64 = 4_000_000;
+/// The count has room for 2^21. The rest is for the library's own handles, which are not checked.
+pub const MAX_HANDLES: u64 = 2_000_000;
 
 #[derive(Clone, Copy)]
 pub struct Snapshot(u64);
@@ -60,16 +63,6 @@ impl Snapshot {
     }
 
     #[inline]
-    pub fn phase(self) -> Phase {
-        match (self.0 & PHASE) >> 3 {
-            0 => Phase::Loose,
-            1 => Phase::Queued,
-            2 => Phase::Claimed,
-            _ => Phase::Over,
-        }
-    }
-
-    #[inline]
     pub fn generation(self) -> u32 {
         (self.0 >> 32) as u32
     }
@@ -81,12 +74,23 @@ impl Snapshot {
 
     #[inline]
     pub fn is_unused(self) -> bool {
-        self.handles() == 0 && self.phase() == Phase::Over
+        self.handles() == 0 && self.is_in(Phase::Over)
+    }
+
+    /// Whether it is over, and one handle is all that is left of it.
+    #[inline]
+    pub fn is_last_use(self) -> bool {
+        self.0 & (HANDLES | LOCKED) == HANDLE && self.is_in(Phase::Over)
+    }
+
+    #[inline]
+    pub fn is_in(self, phase: Phase) -> bool {
+        self.0 & PHASE == (phase as u64) << 3
     }
 
     #[inline]
     pub fn is_unclaimed(self) -> bool {
-        matches!(self.phase(), Phase::Loose | Phase::Queued)
+        !self.is_in(Phase::Claimed) && !self.is_in(Phase::Over)
     }
 
     #[inline]
@@ -166,24 +170,43 @@ impl State {
     #[inline(always)]
     fn update(&self, change: impl Fn(Snapshot) -> Option<Snapshot>) -> Transition {
         sanitizer::release(self);
-        let result = self.0.fetch_update(AcqRel, Acquire, |word| Some(change(Snapshot(word))?.0));
+        let mut state = Snapshot(self.0.load(Acquire));
+        let result = loop {
+            let Some(next) = change(state) else { break Err(state) };
+            if state.has(LOCKED) {
+                state = self.wait_until_unlocked();
+                continue;
+            }
+            match self.0.compare_exchange(state.0, next.0, AcqRel, Acquire) {
+                Ok(_) => break Ok(state),
+                Err(word) => state = Snapshot(word),
+            }
+        };
         sanitizer::acquire(self);
-        result.map(Snapshot).map_err(Snapshot)
+        result
     }
 
-    #[inline]
+    #[inline(always)]
     fn update_always(&self, change: impl Fn(Snapshot) -> Snapshot) -> Snapshot {
         self.update(|state| Some(change(state))).unwrap_or_else(|state| state)
     }
 
+    /// For a thread that has the lock, or a task that no other thread knows. Returns the state after.
     #[inline(always)]
-    fn update_unlocked(&self, change: impl Fn(Snapshot) -> Snapshot) -> Snapshot {
-        loop {
-            match self.update(|state| (!state.has(LOCKED)).then(|| change(state))) {
-                Ok(before) => return before,
-                Err(_) => self.wait_while(|state| state.has(LOCKED)),
-            };
+    fn update_alone(&self, change: impl FnOnce(Snapshot) -> Snapshot) -> Snapshot {
+        let state = change(Snapshot(self.0.load(Relaxed)));
+        sanitizer::release(self);
+        self.0.store(state.0, Release);
+        state
+    }
+
+    #[cold]
+    fn wait_until_unlocked(&self) -> Snapshot {
+        if super::slab::is_inherited_address(std::ptr::from_ref(self).addr()) {
+            // Its holder stayed behind in the parent process.
+            self.0.fetch_and(!LOCKED, AcqRel);
         }
+        self.wait_while(|state| state.has(LOCKED))
     }
 
     /// For a condition that lasts a few instructions.
@@ -201,11 +224,8 @@ impl State {
 
     /// Puts a free cell to use, with one handle. Returns its generation.
     #[inline(always)]
-    pub fn occupy(&self) -> u32 {
-        let free = Snapshot(self.0.load(Relaxed));
-        sanitizer::release(self);
-        self.0.store(free.retained().0, Release);
-        free.generation()
+    pub fn occupy(&self, phase: Phase) -> u32 {
+        self.update_alone(|free| free.retained().in_phase(phase)).generation()
     }
 
     #[inline]
@@ -227,7 +247,7 @@ impl State {
 
     /// For a caller that has neither.
     pub fn retain_if_new(&self, generation: u32) -> bool {
-        let is_in_use = |state: Snapshot| state.handles() > 0 || state.phase() != Phase::Loose;
+        let is_in_use = |state: Snapshot| state.handles() > 0 || !state.is_in(Phase::Loose);
         self.update(|state| {
             let is_new = state.generation() == generation && state.stage() == Stage::New && is_in_use(state);
             (is_new && state.0 & HANDLES != HANDLES).then(|| state.retained())
@@ -237,7 +257,7 @@ impl State {
 
     #[inline(always)]
     pub fn release(&self, generation: u32, may_cancel: bool) -> Released {
-        let strands = |state: Snapshot| may_cancel && state.handles() == 1 && state.phase() == Phase::Loose;
+        let strands = |state: Snapshot| may_cancel && state.handles() == 1 && state.is_in(Phase::Loose);
         match self.update(|state| (state.is_held_in(generation) && !strands(state)).then(|| state.released()))
         {
             Ok(before) if before.released().is_unused() => Released::Recycle(before),
@@ -251,25 +271,40 @@ impl State {
     #[inline(always)]
     pub fn enqueue(&self, is_private: bool) -> bool {
         if is_private {
-            self.0.store(Snapshot(self.0.load(Relaxed)).in_phase(Phase::Queued).0, Release);
+            self.update_alone(|state| state.in_phase(Phase::Queued));
             return true;
         }
-        self.update(|state| (state.phase() == Phase::Loose).then(|| state.in_phase(Phase::Queued))).is_ok()
+        self.update(|state| state.is_in(Phase::Loose).then(|| state.in_phase(Phase::Queued))).is_ok()
     }
 
     /// All of a task's life at once, for one that no other thread knows.
     pub fn end_privately(&self, stage: Stage) {
-        sanitizer::release(self);
-        self.0.store(Snapshot(self.0.load(Relaxed)).in_stage(stage).in_phase(Phase::Over).0, Release);
+        self.update_alone(|state| state.in_stage(stage).in_phase(Phase::Over));
     }
 
     /// Takes the right to the body. An unclaimed task is always NEW, since leaving NEW claims it.
     #[inline(always)]
     pub fn claim(&self, generation: u32, from: Phase) -> Transition {
         self.update(|state| {
-            (state.generation() == generation && state.phase() == from)
-                .then(|| state.in_phase(Phase::Claimed))
+            (state.generation() == generation && state.is_in(from)).then(|| state.in_phase(Phase::Claimed))
         })
+    }
+
+    #[inline]
+    pub fn lock_if_awaiting(&self, generation: u32) -> bool {
+        self.update(|state| {
+            (state.generation() == generation && state.is_in(Phase::Awaiting))
+                .then(|| state.with(LOCKED, true))
+        })
+        .is_ok()
+    }
+
+    /// Unlocks it. The caller gets the claim, or a handle if the task is left loose.
+    #[inline]
+    pub fn stop_awaiting(&self, phase: Phase) {
+        self.update_alone(|state| {
+            if phase == Phase::Loose { state.retained() } else { state }.in_phase(phase).with(LOCKED, false)
+        });
     }
 
     /// Gives the claim up so that the body can run again. False, and the claim is kept, if the task has ended.
@@ -278,11 +313,13 @@ impl State {
     }
 
     /// Leaves NEW, which one caller wins. If the state before was unclaimed, the winner has the claim too.
+    /// COMPLETING comes with the lock, which [`State::publish`] gives up.
     #[inline(always)]
     pub fn leave_new(&self, generation: u32, stage: Stage, only_if: impl Fn(Snapshot) -> bool) -> Transition {
         self.update(|state| {
             (state.generation() == generation && state.stage() == Stage::New && only_if(state)).then(|| {
-                state.in_stage(stage).in_phase(Phase::Claimed).with(INTERRUPT, stage == Stage::Interrupting)
+                let state = state.in_stage(stage).in_phase(Phase::Claimed);
+                state.with(INTERRUPT, stage == Stage::Interrupting).with(LOCKED, stage == Stage::Completing)
             })
         })
     }
@@ -298,28 +335,36 @@ impl State {
             if body_is_over {
                 state = state.in_phase(Phase::Over);
             }
-            if state.is_listened_to() { state.with(LOCKED, true).retained() } else { state }
+            if state.is_listened_to() {
+                state.with(LOCKED, true).retained()
+            } else {
+                state.with(LOCKED, false)
+            }
         };
-        change(self.update_unlocked(change))
+        match stage {
+            Some(Stage::Normal | Stage::Exceptional) => self.update_alone(change),
+            _ => change(self.update_always(change)),
+        }
     }
 
+    #[inline]
     pub fn lock(&self) -> Snapshot {
-        self.update_unlocked(|state| state.with(LOCKED, true))
+        self.update_always(|state| state.with(LOCKED, true))
     }
 
     /// Gives up the listeners, and a handle in the same step if asked. Returns the state after.
+    #[inline]
     pub fn unlock(&self, has_listeners: bool, release: bool) -> Snapshot {
-        let change = |state: Snapshot| {
+        self.update_alone(|state| {
             let state = state.with(LOCKED, false).with(LISTENED, has_listeners);
             if release { state.released() } else { state }
-        };
-        change(self.update_always(change))
+        })
     }
 
     /// Interrupts a body that runs on after its cancel.
     pub fn interrupt_again(&self) -> bool {
         self.update(|state| {
-            (state.is_cancelled() && state.phase() == Phase::Claimed).then(|| state.with(INTERRUPT, true))
+            (state.is_cancelled() && state.is_in(Phase::Claimed)).then(|| state.with(INTERRUPT, true))
         })
         .is_ok()
     }

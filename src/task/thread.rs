@@ -53,7 +53,7 @@ impl Thread {
         self.flag.load(Acquire) & 1 != 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_flag(&self) -> bool {
         let was_set = self.has_flag() && self.flag.fetch_and(!1, AcqRel) & 1 != 0;
         if was_set {

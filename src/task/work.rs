@@ -10,6 +10,7 @@ use std::ptr::NonNull;
 
 pub type RawRunnable = unsafe extern "C" fn(*mut c_void);
 pub type RawCallable = unsafe extern "C" fn(*mut c_void, *mut *mut c_void) -> c_int;
+pub type RawContinuation = unsafe extern "C" fn(*mut c_void, *mut c_void, *mut *mut c_void) -> c_int;
 
 /// A user's pointer. The library only carries it, from any thread to any other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +33,8 @@ pub struct Context {
 }
 
 impl Context {
+    pub const NONE: Context = Context { pointer: Pointer::NULL, drop: None };
+
     /// # Safety
     /// `drop` may be called once with `pointer`, on any thread.
     pub unsafe fn new(pointer: *mut c_void, drop: Option<RawRunnable>) -> Context {
@@ -88,6 +91,7 @@ impl Runnable {
 pub enum Body {
     Runnable(RawRunnable),
     Callable(RawCallable),
+    Continuation(RawContinuation),
     /// A promise: only a call from outside can end it.
     Missing,
 }
