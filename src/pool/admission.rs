@@ -2,9 +2,10 @@
 
 use super::Pool;
 use super::state::{Intake, RunState};
+use super::view::stamp;
 use crate::error::{Result, error};
 use crate::executor::{Executor, IfFull, Terms};
-use crate::sync::Guard;
+use crate::sync::{Guard, now};
 use crate::task::{Local, Offer, Task};
 
 /// Tasks of a batch admitted under one lock. Workers can start on them while the next lot is queued.
@@ -26,7 +27,7 @@ impl Executor for Pool {
     fn try_queue(&self, local: &Local, task: Task) -> bool {
         let offer = Offer::Private(task);
         if self.view.is_on() {
-            task.set_stamp(super::view::stamp(local));
+            offer.set_stamp(stamp(local, now()));
         }
         let is_queued = offer.move_in(self.id).is_ok() && self.queue_easily(local, offer).is_ok();
         if !is_queued {
@@ -80,14 +81,24 @@ impl Pool {
         Ok(())
     }
 
-    /// The time of submission goes in the task's cell, so one is made if need be.
+    /// The time of submission goes in the queue if that is easy, and otherwise in the task's cell, made if need be.
     #[inline(never)]
     fn execute_observed(&self, local: &Local, offer: Offer, terms: &Terms) -> Result {
+        let stamp = stamp(local, now());
+        if let (Offer::Bare(runnable), 0) = (offer, terms.priority) {
+            let mut intake = self.intake.lock();
+            if intake.only_queues() && intake.inbox.try_push_stamped(runnable, stamp) {
+                Pool::unlock_and_summon(intake);
+                return Ok(());
+            }
+        }
         let made = offer.task().is_none().then(|| offer.to_handle(local)).transpose()?;
         let offer = made.as_ref().map_or(offer, |task| Offer::Private(**task));
         offer.move_in(self.id)?;
-        offer.task().inspect(|task| task.set_stamp(super::view::stamp(local)));
-        let result = self.execute_in_steps(local, self.intake.lock(), offer, terms);
+        offer.set_stamp(stamp);
+        let queued =
+            if terms.priority == 0 { self.queue_easily(local, offer) } else { Err(self.intake.lock()) };
+        let result = queued.or_else(|intake| self.execute_in_steps(local, intake, offer, terms));
         if let Some(task) = made {
             task.release(local);
         }

@@ -35,7 +35,7 @@ pub struct Desk {
     pub tally: Tally<AtomicU64>,
     pub is_active: AtomicBool,
     pub lane: Lock<Lane>,
-    pub diary: Lock<super::view::Diary>,
+    pub diary: super::view::Diary,
     pub first_task: Lock<Option<Ready>>,
 }
 

@@ -54,7 +54,7 @@ pub struct Habits {
 impl Worker {
     /// The next task, if taking it needs only the outlet's lock.
     #[inline(always)]
-    pub fn take_quickly(&self) -> Option<Ready> {
+    pub fn take_quickly<const IS_OBSERVED: bool>(&self) -> Option<Ready> {
         let (front, habits) = (&self.pool.front, &self.habits);
         habits.spinner.note_progress();
         habits.taken.set(habits.taken.get() + 1);
@@ -62,7 +62,7 @@ impl Worker {
             return None;
         }
         loop {
-            let mut outlet = front.outlet.lock();
+            let mut outlet = front.outlet.lock_noting_delay(|| self.notes.forget_time());
             if outlet.needs_both_locks {
                 return None;
             }
@@ -71,6 +71,13 @@ impl Worker {
                 if habits.position.replace(position + 1) == position { habits.streak.get() + 1 } else { 1 };
             if let Some(ready) = front.pop(&mut outlet, streak > 2) {
                 habits.streak.set(streak);
+                if IS_OBSERVED {
+                    self.notes.stamp.set(outlet.stamp());
+                    if outlet.position() > position + 2 {
+                        // It has passed over dead entries.
+                        self.notes.forget_time();
+                    }
+                }
                 return Some(ready);
             }
             habits.position.set(outlet.position());
@@ -91,6 +98,7 @@ impl Worker {
     /// True if this worker shares the queue with others, and they would be faster without it.
     #[cold]
     fn take_stock(&self) -> bool {
+        self.notes.forget_time();
         let (habits, lookout) = (&self.habits, &self.pool.lookout);
         let is_streaming = habits.streak.get() >= STRIDE && habits.spinner.has_own_core();
         if is_streaming
@@ -112,6 +120,7 @@ impl Worker {
     /// touches the other's lock. False if nothing came.
     #[inline(never)]
     fn linger(&self) -> bool {
+        self.notes.forget_time();
         let (habits, lookout) = (&self.habits, &self.pool.lookout);
         let was_streaming = habits.streak.replace(0) > 1;
         if lookout.is_called() || self.pool.counts_free_workers.load(Relaxed) || !habits.spinner.pays() {

@@ -10,7 +10,7 @@ use crate::error::{Result, error};
 use crate::sync::atomic::AtomicU64;
 use crate::sync::ring::{self, Reader, Watcher, Writer};
 use crate::sync::{Lock, Relaxed};
-use crate::task::{Job, Offer, Ready, Task};
+use crate::task::{Job, Offer, Ready, Runnable, Task};
 use arrayvec::ArrayVec;
 use crossbeam_utils::CachePadded;
 use std::collections::VecDeque;
@@ -45,12 +45,20 @@ pub struct Outlet {
     ring: Reader<Job>,
     /// Taking a task has consequences just now that only [`Locked::settle`] can draw.
     pub needs_both_locks: bool,
+    /// The last stamp that was popped, and the position after it.
+    stamp: (u64, u64),
 }
 
 impl Outlet {
     #[inline]
     pub fn position(&self) -> u64 {
         self.ring.position()
+    }
+
+    /// The stamp of the entry that has just been popped, if that is a bare one.
+    #[inline]
+    pub fn stamp(&self) -> Option<u64> {
+        (self.stamp.1 == self.position().wrapping_sub(1)).then_some(self.stamp.0)
     }
 }
 
@@ -97,7 +105,7 @@ pub fn new(has_priorities: bool) -> Result<(Inbox, Front, Lookout)> {
         Front {
             popped: 0.into(),
             buried: 0.into(),
-            outlet: Lock::new(Outlet { ring: reader, needs_both_locks: false }),
+            outlet: Lock::new(Outlet { ring: reader, needs_both_locks: false, stamp: (0, u64::MAX - 1) }),
         },
         Lookout { ring: watcher, is_called: Default::default() },
     ))
@@ -124,7 +132,9 @@ impl Front {
     pub fn pop(&self, outlet: &mut Outlet, is_alone: bool) -> Option<Ready> {
         loop {
             let job = outlet.ring.pop()?;
-            if let Job::Task(_) = job {
+            if let Some(stamp) = job.stamp() {
+                outlet.stamp = (stamp, outlet.position());
+            } else if let Job::Word(_) = job {
                 job.prefetch();
                 is_alone.then(|| outlet.ring.peek(PREFETCH).inspect(Job::prefetch));
             }
@@ -183,6 +193,11 @@ impl Inbox {
     #[inline(always)]
     fn append(&mut self, job: Job) {
         self.entered += 1;
+        self.append_uncounted(job);
+    }
+
+    #[inline(always)]
+    fn append_uncounted(&mut self, job: Job) {
         if !self.overflow.is_empty() || !self.ring.push(job) {
             self.overflow.push_back(job);
         }
@@ -223,17 +238,33 @@ impl Inbox {
         }
     }
 
-    /// As [`Inbox::push`], unless that needs more than a store. A worker knows of an overflow that is in use.
+    /// Whether pushing that many entries needs only stores. A worker knows of an overflow that is in use.
+    #[inline(always)]
+    fn is_easy(&mut self, entries: usize) -> bool {
+        self.open_lanes == 0
+            && if self.overflow.is_empty() {
+                self.ring.has_room(entries as u64)
+            } else {
+                self.overflow.len() + entries <= self.overflow.capacity()
+            }
+    }
+
+    /// As [`Inbox::push`], if that is easy.
     #[inline(always)]
     pub fn try_push(&mut self, offer: Offer) -> bool {
-        let is_easy = self.open_lanes == 0
-            && if self.overflow.is_empty() {
-                self.ring.has_room()
-            } else {
-                self.overflow.len() < self.overflow.capacity()
-            };
+        let is_easy = self.is_easy(1);
         if let Some(job) = is_easy.then(|| offer.enqueue()).flatten() {
             self.append(job);
+        }
+        is_easy
+    }
+
+    #[inline]
+    pub fn try_push_stamped(&mut self, runnable: Runnable, stamp: u64) -> bool {
+        let is_easy = self.is_easy(2);
+        if is_easy {
+            self.append_uncounted(Job::of_stamp(stamp));
+            self.append(Job::Bare(runnable));
         }
         is_easy
     }
@@ -308,7 +339,7 @@ impl Locked<'_> {
         (self.intake.inbox.ring.position() - self.outlet.position()) as usize
     }
 
-    /// Dead ones included.
+    /// Dead ones and stamps included.
     #[inline]
     pub fn entries(&self) -> usize {
         self.in_ring()
@@ -353,7 +384,8 @@ impl Locked<'_> {
     pub fn bury_one(&mut self) {
         let buried = &self.pool.front.buried;
         buried.store(buried.load(Relaxed) + 1, Relaxed);
-        if self.entries() > 2 * self.queued() + MIN_SWEEP {
+        // A task has up to two entries.
+        if self.entries() > 3 * self.queued() + MIN_SWEEP {
             self.intake.close_lanes();
             let in_ring = self.in_ring();
             let Inbox { ring, overflow, .. } = &mut self.intake.inbox;

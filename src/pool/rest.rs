@@ -58,6 +58,7 @@ impl Worker {
             let pace = has_dozed.then(|| lull.judge(Mark::of(&self.pool)));
             let stands_aside = has_busy_peers && pace.map_or(is_in_the_way, |(is_brisk, _)| is_brisk);
             if let Some(ready) = (!stands_aside && locked.has_work()).then(|| locked.pop()).flatten() {
+                self.notes.stamp.set(locked.outlet.stamp());
                 self.habits.position.set(locked.outlet.position());
                 locked.settle(local);
                 self.habits.last_lull.set(lull.mark.map(|mark| (mark, now())));

@@ -4,7 +4,7 @@ use super::Pool;
 use super::crew::{Activity, Desk};
 use super::pace::Habits;
 use super::state::{Intake, RunState};
-use super::view::Stopwatch;
+use super::view::{Notes, Stopwatch, stamp};
 use crate::error::{Error, Result, error};
 use crate::sync::{JoinHandle, Relaxed, Shared, spawn};
 use crate::sys::thread::stack;
@@ -20,6 +20,7 @@ pub struct Worker {
     pub pool: Pool,
     pub index: usize,
     pub habits: Habits,
+    pub notes: Notes,
     desk: Shared<Desk>,
     successor: Cell<Option<Claim>>,
     /// The addresses at which the stack is too full, once known.
@@ -38,6 +39,7 @@ impl Pool {
             pool: self.clone(),
             index,
             habits: Habits::default(),
+            notes: Notes::default(),
             desk: desk.clone(),
             successor: Cell::new(None),
             stack_reserve: Cell::new(None),
@@ -87,6 +89,7 @@ impl Worker {
         let mut locked = loop {
             self.call(local, &pool.setup.on_start, index);
             let mut locked = loop {
+                self.notes.forget_time();
                 match next.take().map_or_else(|| self.seek(local), Ok) {
                     Ok(ready) if pool.view.is_on() => next = self.work::<true>(local, ready),
                     Ok(ready) => next = self.work::<false>(local, ready),
@@ -124,7 +127,11 @@ impl Worker {
     fn work<const IS_OBSERVED: bool>(&self, local: &Local, mut ready: Ready) -> Option<Ready> {
         while self.pool.view.is_on() == IS_OBSERVED {
             let may_take_quickly = self.run::<IS_OBSERVED>(local, ready, true);
-            ready = if may_take_quickly { self.take_quickly()? } else { Ready::Task(self.successor.take()?) };
+            ready = if may_take_quickly {
+                self.take_quickly::<IS_OBSERVED>()?
+            } else {
+                Ready::Task(self.successor.take()?)
+            };
         }
         Some(ready)
     }
@@ -149,20 +156,25 @@ impl Worker {
     #[inline(never)]
     fn call_back(&self, local: &Local, aftermath: Aftermath) -> bool {
         let pool = &self.pool;
+        // The callbacks may run tasks.
+        let time = self.notes.take_time().filter(|_| !aftermath.has_waiters());
         if !self.sees_nothing_to_do() || pool.setup.after.is_some() || pool.is_shut_down() {
             aftermath.finish(local);
             return true;
         }
         let Some(successor) = aftermath.finish_and_follow(local, pool.id) else { return true };
+        if pool.view.is_on() {
+            successor.set_stamp(stamp(local, self.notes.resume(time)));
+        }
         self.desk.tally.count_unqueued();
         self.successor.set(Some(successor));
         false
     }
 
     #[inline(always)]
-    fn count(&self, exit: Exit, timing: Option<(Stopwatch, Option<u64>)>, is_outermost: bool) {
-        if let Some((stopwatch, stamp)) = timing {
-            stopwatch.stop(&self.pool, &self.desk, self.index, stamp);
+    fn count(&self, exit: Exit, timing: &Option<Stopwatch>, is_outermost: bool) {
+        if let Some(stopwatch) = timing {
+            stopwatch.stop(&self.pool, &self.desk.diary, &self.notes, self.index);
         }
         self.desk.tally.count(exit);
         self.desk.is_active.store(!is_outermost, Relaxed);
@@ -171,7 +183,10 @@ impl Worker {
     /// False if the worker has told the crew that it is free, or has a successor to run.
     #[inline(always)]
     fn run<const IS_OBSERVED: bool>(&self, local: &Local, ready: Ready, is_outermost: bool) -> bool {
-        let timing = IS_OBSERVED.then(|| (Stopwatch::start(&self.desk), ready.stamp()));
+        let timing = IS_OBSERVED.then(|| {
+            let stamp = if let Ready::Task(claim) = &ready { claim.stamp() } else { self.notes.stamp.take() };
+            Stopwatch::start(&self.desk.diary, &self.notes, stamp)
+        });
         let (pool, setup) = (&self.pool, &self.pool.setup);
         self.desk.is_active.store(true, Relaxed);
         self.call(local, &setup.before, ());
@@ -179,13 +194,13 @@ impl Worker {
         let outcome = match ready {
             Ready::Bare(runnable) => {
                 local.enter(pool.task_scope(Role::Task), None, || runnable.run());
-                self.count(Exit::Completed, timing, is_outermost);
+                self.count(Exit::Completed, &timing, is_outermost);
                 (Exit::Completed, 0)
             }
             Ready::Task(claim) => {
                 let ended = claim.run(local, pool.task_scope(Role::Task), setup.on_unread_failure.as_ref());
                 let outcome = (ended.exit, ended.error);
-                self.count(ended.exit, timing, is_outermost);
+                self.count(ended.exit, &timing, is_outermost);
                 let may_announce =
                     is_outermost && pool.counts_free_workers.load(Relaxed) && setup.after.is_none();
                 // A submitter who has seen the result then waits for this lock, and finds the worker free.
@@ -201,11 +216,17 @@ impl Worker {
                 if is_outermost && aftermath.has_callbacks() {
                     may_take_quickly = self.call_back(local, aftermath);
                 } else {
+                    if IS_OBSERVED && (aftermath.has_waiters() || aftermath.calls_user()) {
+                        self.notes.forget_time();
+                    }
                     aftermath.finish(local);
                 }
                 outcome
             }
         };
+        if IS_OBSERVED && (!is_outermost || setup.after.is_some()) {
+            self.notes.forget_time();
+        }
         self.call(local, &setup.after, outcome);
         may_take_quickly
     }
@@ -262,9 +283,7 @@ impl task::Worker for Worker {
     }
 
     fn name_task(&self, name: &[u8]) {
-        if self.pool.view.is_on() {
-            self.desk.diary.lock().name_task(name);
-        }
+        self.desk.diary.name_task(name);
     }
 
     fn stage(&self, offer: Offer) -> bool {

@@ -24,10 +24,16 @@ impl<T> Lock<T> {
 
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
+        self.lock_noting_delay(|| ())
+    }
+
+    /// Calls `on_delay` first if it has to wait.
+    #[inline(always)]
+    pub fn lock_noting_delay(&self, on_delay: impl FnOnce()) -> Guard<'_, T> {
         #[cfg(loom)]
-        let guard = self.0.lock().unwrap();
+        let guard = (on_delay(), self.0.lock().unwrap()).1;
         #[cfg(not(loom))]
-        let guard = self.0.try_lock().unwrap_or_else(|| self.contend());
+        let guard = self.0.try_lock().unwrap_or_else(|| (on_delay(), self.contend()).1);
         sanitizer::acquire::<T>(&guard);
         Guard(guard)
     }

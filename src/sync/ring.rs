@@ -72,17 +72,17 @@ pub fn new<T: Copy>() -> Result<(Writer<T>, Reader<T>, Watcher<T>)> {
 
 impl<T: Copy> Writer<T> {
     #[inline(always)]
-    pub fn has_room(&mut self) -> bool {
-        if self.written == self.limit {
+    pub fn has_room(&mut self, values: u64) -> bool {
+        if self.written + values > self.limit {
             self.limit = self.ring.read.load(Acquire) + CAPACITY;
         }
-        self.written != self.limit
+        self.written + values <= self.limit
     }
 
     /// False if it is full.
     #[inline(always)]
     pub fn push(&mut self, value: T) -> bool {
-        if !self.has_room() {
+        if !self.has_room(1) {
             return false;
         }
         let slot = self.ring.slot(self.written);

@@ -254,11 +254,17 @@ impl Task {
     }
 
     /// Keeps 63 bits from its submission until it starts, in the place of its runner.
-    pub fn set_stamp(self, stamp: u64) {
+    #[inline]
+    pub(super) fn set_stamp(self, stamp: u64, is_private: bool) {
         let stamp = std::ptr::without_provenance_mut((stamp << 1 | 1) as usize);
-        let _ = self.cell.runner.compare_exchange(null_mut(), stamp, Relaxed, Relaxed);
+        if is_private {
+            self.cell.runner.store(stamp, Relaxed);
+        } else {
+            let _ = self.cell.runner.compare_exchange(null_mut(), stamp, Relaxed, Relaxed);
+        }
     }
 
+    #[inline]
     pub(super) fn stamp(self) -> Option<u64> {
         Some(self.cell.runner.load(Relaxed).addr() as u64).filter(|bits| bits & 1 == 1).map(|bits| bits >> 1)
     }

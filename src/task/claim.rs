@@ -55,6 +55,16 @@ impl Task {
 }
 
 impl Claim {
+    #[inline]
+    pub fn stamp(&self) -> Option<u64> {
+        self.0.stamp()
+    }
+
+    #[inline]
+    pub fn set_stamp(&self, stamp: u64) {
+        self.0.set_stamp(stamp, true);
+    }
+
     /// Runs the body, drops its context and decides the outcome.
     #[inline(always)]
     pub fn run(self, local: &Local, scope: Scope<'_>, if_unread: Option<&FailureHook>) -> Ended {
@@ -211,6 +221,7 @@ pub struct Aftermath {
 }
 
 impl Aftermath {
+    #[inline]
     pub fn calls_user(&self) -> bool {
         !self.callbacks.is_empty() || self.state.is_unused() && self.task.recycling_calls_user(self.state)
     }
@@ -218,6 +229,11 @@ impl Aftermath {
     #[inline(always)]
     pub fn has_callbacks(&self) -> bool {
         !self.callbacks.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn has_waiters(&self) -> bool {
+        !self.waiters.is_empty()
     }
 
     /// For a worker of `home` that has nothing else to do, and runs the task that this returns.

@@ -54,13 +54,18 @@ impl Offer {
         }
     }
 
+    #[inline]
+    pub fn set_stamp(self, stamp: u64) {
+        self.task().inspect(|task| task.set_stamp(stamp, self.is_private()));
+    }
+
     /// The entry to queue, or nothing if the task has been cancelled or run meanwhile.
     #[inline(always)]
     pub fn enqueue(self) -> Option<Job> {
         match self {
             Offer::Bare(runnable) => Some(Job::Bare(runnable)),
             Offer::Private(task) | Offer::Known(task) => {
-                let job = task.state().enqueue(self.is_private()).then(|| Job::Task(task.token()));
+                let job = task.state().enqueue(self.is_private()).then(|| Job::Word(task.token().0));
                 if !self.is_private() && task.state().load().is_listened_to() {
                     // A worker that waits for it may have to run it.
                     task.with_listeners(|_, listeners| listeners.take_waiters()).wake();
@@ -103,37 +108,56 @@ impl Offer {
 #[derive(Clone, Copy)]
 pub enum Job {
     Bare(Runnable),
-    Task(Token),
+    /// A task's token, or a stamp. A variant for each would make every entry half as large again.
+    Word(u64),
 }
 
 const _: () = assert!(size_of::<Job>() == 16);
+const IS_STAMP: u64 = 1 << 63;
 
 impl Job {
-    pub fn is_alive(&self) -> bool {
+    /// Holds the stamp of the bare entry behind it, which has no cell for one.
+    #[inline]
+    pub fn of_stamp(stamp: u64) -> Job {
+        Job::Word(stamp | IS_STAMP)
+    }
+
+    #[inline(always)]
+    pub fn stamp(&self) -> Option<u64> {
         match *self {
-            Job::Bare(_) => true,
-            Job::Task(token) => Task::named(token).is_some_and(Task::is_queued),
+            Job::Word(word) if word & IS_STAMP != 0 => Some(word & !IS_STAMP),
+            _ => None,
         }
+    }
+
+    #[inline(always)]
+    fn task(&self) -> Option<Task> {
+        match *self {
+            Job::Word(word) if word & IS_STAMP == 0 => Task::named(Token(word)),
+            _ => None,
+        }
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.task().is_none_or(Task::is_queued)
     }
 
     #[inline]
     pub fn is(&self, task: Task) -> bool {
-        matches!(self, Job::Task(token) if *token == task.token())
+        matches!(self, Job::Word(word) if *word == task.token().0)
     }
 
     #[inline(always)]
     pub fn prefetch(&self) {
-        if let Job::Task(token) = *self {
-            Task::named(token).inspect(|task| task.prefetch(0));
-        }
+        self.task().inspect(|task| task.prefetch(0));
     }
 
-    /// Nothing, if the entry is dead.
+    /// Nothing, if the entry is dead or a stamp.
     #[inline(always)]
     pub fn claim(self) -> Option<Ready> {
         match self {
             Job::Bare(runnable) => Some(Ready::Bare(runnable)),
-            Job::Task(token) => Task::named(token)?.claim_queued().map(Ready::Task),
+            Job::Word(_) => self.task()?.claim_queued().map(Ready::Task),
         }
     }
 }
@@ -150,10 +174,6 @@ impl Ready {
             Ready::Bare(runnable) => local.enter(scope, None, || runnable.run()),
             Ready::Task(claim) => claim.run(local, scope, if_unread).publish().finish(local),
         }
-    }
-
-    pub fn stamp(&self) -> Option<u64> {
-        if let Ready::Task(claim) = self { claim.0.stamp() } else { None }
     }
 
     /// As [`Claim::doom`]. A task without a cell just vanishes.
