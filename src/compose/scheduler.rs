@@ -114,11 +114,10 @@ impl Scheduler {
         self.timers.clear_dropped(local, None);
         self.pool.free(local, farewell)
     }
-}
 
-/// The pool has terminated by now. Deadlines last until here, since one may be what ends its last task.
-impl Drop for Scheduler {
-    fn drop(&mut self) {
+    /// Joins the timer thread, once the pool has terminated. Deadlines last until here, since one may be what ends
+    /// its last task.
+    pub fn end_timers(&self) {
         let mut state = self.timers.0.state.lock();
         state.stage = Stage::Ended;
         let service = state.service.take();

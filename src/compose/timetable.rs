@@ -35,7 +35,8 @@ impl Timer {
     }
 
     fn is_alive(&self) -> bool {
-        if self.action == Action::Cancel { self.task().is_new() } else { self.task().is_queued() }
+        let Some(task) = Task::remembered(self.task) else { return false };
+        if self.action == Action::Cancel { task.is_new() } else { task.is_queued() }
     }
 }
 
@@ -79,14 +80,31 @@ impl Timetable {
     }
 
     /// Sweeps once most entries may be dead. Nothing reports the end of a future that has a deadline.
+    #[inline]
     pub fn tidy(&mut self) {
-        if self.timers.len() > 2 * (self.pending + self.deadlines_after_sweep) + 256 {
-            self.timers.retain(|timer| timer.0.is_alive());
-            self.deadlines_after_sweep =
-                self.timers.iter().filter(|timer| timer.0.action == Action::Cancel).count();
-            if self.timers.is_empty() && self.away == 0 && self.timers.capacity() > 1 << 14 {
-                self.timers = BinaryHeap::new();
-            }
+        if self.timers.len() > 3 * (self.pending + self.deadlines_after_sweep) + 256 {
+            self.sweep();
+        }
+    }
+
+    #[cold]
+    fn sweep(&mut self) {
+        let mut timers = std::mem::take(&mut self.timers).into_vec();
+        let mut kept = 0;
+        for place in 0..timers.len() {
+            // A heap's order is not that of the cells, so each is a cache miss.
+            timers
+                .get(place + 16)
+                .and_then(|ahead| Task::remembered(ahead.0.task))
+                .inspect(|task| task.prefetch(0));
+            let timer = timers[place];
+            timers[kept] = timer;
+            kept += usize::from(timer.0.is_alive());
+        }
+        timers.truncate(kept);
+        self.deadlines_after_sweep = timers.iter().filter(|timer| timer.0.action == Action::Cancel).count();
+        if kept > 0 || self.away > 0 || timers.capacity() <= 1 << 14 {
+            self.timers = timers.into();
         }
     }
 }

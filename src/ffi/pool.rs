@@ -8,6 +8,7 @@ use super::types::{pool_config_t, pool_t};
 use crate::compose::Scheduler;
 use crate::error::Result;
 use crate::pool::{Config, Pool, RunState};
+use crate::sync::table::Token;
 use crate::task::Local;
 
 fn open(local: &Local, config: Config) -> Result<*mut pool_t> {
@@ -133,9 +134,15 @@ pub extern "C" fn pool_is_terminated(pool: *mut pool_t) -> bool {
 pub extern "C" fn pool_free(pool: *mut pool_t) -> pool_status {
     status(|local| match (!pool.is_null()).then(|| pool_t::pin(pool)).transpose()?.as_deref() {
         Some(Service::Pool(lineage)) => {
-            let forget = |token| _ = pool_t::remove(pool_t::handle(token));
             lineage.current(local)?.free(local, Some((forget, pool_t::find(pool, Some)?)))
         }
         _ => pool_t::remove(pool).map(drop),
     })
+}
+
+fn forget(token: Token) {
+    let pool = pool_t::handle(token);
+    // First, since a deadline's callbacks may be using the handle without a pin.
+    command(pool, |scheduler, _| scheduler.end_timers());
+    let _ = pool_t::remove(pool);
 }

@@ -54,6 +54,16 @@ impl Lineage {
 
 impl Service {
     #[inline]
+    pub fn scheduler(&self, local: &Local, handle: *mut pool_t) -> Result<&Scheduler> {
+        match self {
+            Service::Pool(lineage) => lineage.current(local),
+            Service::Delegate(_) => {
+                Err(error!(Invalid, "pool ({x}) is a wrapped executor, and has no threads", handle.addr()))
+            }
+        }
+    }
+
+    #[inline]
     pub fn home(&self, local: &Local) -> Result<Option<HomeId>> {
         match self {
             Service::Pool(lineage) => Ok(Some(lineage.current(local)?.pool.id())),
@@ -101,8 +111,8 @@ impl Executor for Service {
     }
 }
 
-/// The executor, without the pin that would make all submitters write to one cache line. For one call of
-/// `execute`: callers finish before the pool is freed, and `execute` keeps what it needs while user code runs.
+/// The executor, without the pin that would make all submitters write to one cache line. For one
+/// submission: callers finish before the pool is freed, and a submission keeps what it needs while user code runs.
 #[inline(always)]
 pub unsafe fn executor<'a>(pool: *mut pool_t) -> Result<&'a Service> {
     pool_t::find(pool, |token| pool_t::table().peek(token))
@@ -118,12 +128,7 @@ pub fn with_scheduler<T>(
     pool: *mut pool_t,
     action: impl FnOnce(&Scheduler) -> Result<T>,
 ) -> Result<T> {
-    match &*pool_t::pin(pool)? {
-        Service::Pool(lineage) => action(lineage.current(local)?),
-        Service::Delegate(_) => {
-            Err(error!(Invalid, "pool ({x}) is a wrapped executor, and has no threads", pool.addr()))
-        }
-    }
+    action(pool_t::pin(pool)?.scheduler(local, pool)?)
 }
 
 /// For an export that can fail only for its handle.

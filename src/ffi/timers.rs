@@ -2,7 +2,7 @@
 
 use super::boundary::{Out, status, work};
 use super::handles;
-use super::service::with_scheduler;
+use super::service::{executor, with_scheduler};
 use super::status::pool_status;
 use super::types::{future_t, pool_t, pool_task_t};
 use crate::compose::Repeat;
@@ -17,7 +17,7 @@ unsafe fn schedule(
 ) -> pool_status {
     let out = Out::new(future);
     status(|local| {
-        let task = with_scheduler(local, pool, |timers| timers.schedule(local, work(task)?, delay, repeat?))?;
+        let task = executor(pool)?.scheduler(local, pool)?.schedule(local, work(task)?, delay, repeat?)?;
         out.set_with(|| handles::future(task));
         Ok(())
     })

@@ -92,6 +92,12 @@ impl Task {
         Some(Task { cell: slab::cell(token.index())?, token })
     }
 
+    /// As [`Task::named`], for a token that is likely to be stale: it leaves alone memory that has been given back.
+    #[inline]
+    pub fn remembered(token: Token) -> Option<Task> {
+        Task::named(token).filter(|_| !slab::is_cold(token.index()))
+    }
+
     #[inline]
     pub fn token(self) -> Token {
         self.token
@@ -104,7 +110,7 @@ impl Task {
 
     /// Starts to fetch the cell that many places on. It may be stale.
     #[inline]
-    pub(super) fn prefetch(self, ahead: usize) {
+    pub fn prefetch(self, ahead: usize) {
         crate::sys::memory::prefetch(std::ptr::from_ref(self.cell).wrapping_add(ahead));
     }
 

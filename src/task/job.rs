@@ -139,7 +139,7 @@ impl Job {
     }
 
     pub fn is_alive(&self) -> bool {
-        self.task().is_none_or(Task::is_queued)
+        self.task().is_none_or(|task| Task::remembered(task.token()).is_some_and(Task::is_queued))
     }
 
     #[inline]

@@ -11,7 +11,7 @@ use crate::sync::{Acquire, Lock, Relaxed, Release};
 use crate::sys::memory;
 use std::cell::RefCell;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, AtomicU32};
+use std::sync::atomic::{AtomicPtr, AtomicU16, AtomicU32};
 
 /// 64 KiB, a whole number of pages on every supported system.
 const BLOCK: u32 = 1024;
@@ -28,6 +28,8 @@ static CELLS: [AtomicPtr<Cell>; SEGMENTS] = [const { AtomicPtr::new(null_mut()) 
 /// The allocations behind `CELLS`, which leak checkers want to see from their first byte.
 #[used]
 static ALLOCATIONS: [AtomicPtr<u8>; SEGMENTS] = [const { AtomicPtr::new(null_mut()) }; SEGMENTS];
+/// A bit for each block of a segment that has given its pages back.
+static COLD: [AtomicU16; SEGMENTS] = [const { AtomicU16::new(0) }; SEGMENTS];
 static NEXT_SEGMENT: AtomicU32 = AtomicU32::new(0);
 /// Cells below this index were made before a fork, and are never used again.
 static FIRST_OWN: AtomicU32 = AtomicU32::new(0);
@@ -43,6 +45,18 @@ pub fn cell(index: u32) -> Option<&'static Cell> {
 #[inline]
 pub fn is_inherited(index: u32) -> bool {
     index < FIRST_OWN.load(Relaxed)
+}
+
+/// True only for a free cell. Reading such a one would cost a page fault.
+#[inline]
+pub fn is_cold(index: u32) -> bool {
+    let (blocks, bit) = cold_bit(index);
+    blocks.load(Relaxed) & bit != 0
+}
+
+#[inline]
+fn cold_bit(index: u32) -> (&'static AtomicU16, u16) {
+    (&COLD[(index / SEGMENT) as usize], 1 << (index % SEGMENT / BLOCK))
 }
 
 pub fn is_inherited_address(address: usize) -> bool {
@@ -236,6 +250,8 @@ impl Depot {
         let generation = block.generation.wrapping_add(uses.max().unwrap_or(0));
         *block = Block { generation, is_listed: true, ..Block::default() };
         self.cold.push(number);
+        let (blocks, bit) = cold_bit(Self::first_index(number));
+        blocks.fetch_or(bit, Relaxed);
         // SAFETY: every cell is free, and all that a stale handle asks of one is that it has no handles.
         unsafe { memory::discard_pages(Self::start(number), BLOCK_BYTES) };
     }
@@ -246,6 +262,8 @@ impl Depot {
         }
         let number = self.cold.pop().expect("a segment has blocks");
         let block = &mut self.blocks[number as usize];
+        let (blocks, bit) = cold_bit(Self::first_index(number));
+        blocks.fetch_and(!bit, Relaxed);
         memory::populate(Self::start(number), BLOCK_BYTES);
         Self::cells(number).for_each(|cell| cell.state.vacate(block.generation));
         block.free.fill(u64::MAX);

@@ -15,6 +15,10 @@ pub fn is_inherited(_: u32) -> bool {
     false
 }
 
+pub fn is_cold(_: u32) -> bool {
+    false
+}
+
 pub fn is_inherited_address(_: usize) -> bool {
     false
 }

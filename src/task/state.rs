@@ -313,13 +313,13 @@ impl State {
     }
 
     /// Leaves NEW, which one caller wins. If the state before was unclaimed, the winner has the claim too.
-    /// COMPLETING comes with the lock, which [`State::publish`] gives up.
+    /// Any stage but INTERRUPTING, in which user code runs, comes with the lock, which [`State::publish`] gives up.
     #[inline(always)]
     pub fn leave_new(&self, generation: u32, stage: Stage, only_if: impl Fn(Snapshot) -> bool) -> Transition {
         self.update(|state| {
             (state.generation() == generation && state.stage() == Stage::New && only_if(state)).then(|| {
                 let state = state.in_stage(stage).in_phase(Phase::Claimed);
-                state.with(INTERRUPT, stage == Stage::Interrupting).with(LOCKED, stage == Stage::Completing)
+                state.with(if stage == Stage::Interrupting { INTERRUPT } else { LOCKED }, true)
             })
         })
     }
@@ -342,8 +342,8 @@ impl State {
             }
         };
         match stage {
-            Some(Stage::Normal | Stage::Exceptional) => self.update_alone(change),
-            _ => change(self.update_always(change)),
+            None | Some(Stage::Interrupted) => change(self.update_always(change)),
+            Some(_) => self.update_alone(change),
         }
     }
 
