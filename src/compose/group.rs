@@ -112,39 +112,36 @@ impl Group {
     }
 
     /// Waits until every task has stopped.
+    #[inline]
     pub fn wait(&self, local: &Local, patience: &Patience) -> Result<Endings> {
+        let mut tried = 0;
         loop {
             let mut state = self.0.state.lock();
-            let Some(oldest) = state.members.first_unstopped() else {
-                let Some(member) = state.members.shed(local) else {
-                    let endings = state.members.endings();
-                    return Ok(Endings {
-                        any_cancelled: endings.any_cancelled || state.is_cancelled,
-                        ..endings
-                    });
-                };
-                drop(state);
-                member.release(local);
-                continue;
-            };
             let home = patience.helped_home(local);
-            let mut lot = ArrayVec::<Task, LOT>::new();
-            if let Some(home) = home {
-                for member in state.members.starting_with_one_for(home) {
-                    if !member.is_queued_in(home) || lot.try_push(**member).is_err() {
-                        break;
-                    }
-                }
-            }
-            if lot.is_empty() {
+            if home.is_some() && tried < state.members.all().len() {
+                tried += Group::help(local, state, tried, patience)?;
+            } else if let Some(oldest) = state.members.first_unstopped() {
                 self.block(local, state, oldest, home, patience)?;
-                continue;
-            }
-            drop(state);
-            for member in &lot {
-                patience.helped_home(local).map_or(Ok(false), |home| member.help(local, home))?;
+            } else if let Some(member) = state.members.shed(local) {
+                drop(state);
+                drop(member);
+            } else {
+                let endings = state.members.endings();
+                return Ok(Endings { any_cancelled: endings.any_cancelled || state.is_cancelled, ..endings });
             }
         }
+    }
+
+    /// Runs those of a lot of members that are queued in this worker's pool. Returns how many it tried.
+    #[inline(always)]
+    fn help(local: &Local, state: Guard<'_, State>, first: usize, patience: &Patience) -> Result<usize> {
+        let lot: ArrayVec<Task, LOT> =
+            state.members.all()[first..].iter().take(LOT).map(|member| **member).collect();
+        drop(state);
+        for member in &lot {
+            patience.helped_home(local).map_or(Ok(false), |home| member.help(local, home))?;
+        }
+        Ok(lot.len())
     }
 
     /// Waits for some member, or as a worker of `home` for one that it may be able to run.
@@ -157,8 +154,7 @@ impl Group {
         home: Option<HomeId>,
         patience: &Patience,
     ) -> Result {
-        let coming =
-            home.and_then(|home| state.members.starting_with_one_for(home).first().map(|member| **member));
+        let coming = home.and_then(|home| state.members.first_for(home));
         // The newest is likely to stop last, so waiting for it means one sleep, not many.
         let newest = state.members.all().last().map(|newest| **newest).filter(|newest| !newest.has_stopped());
         let awaited = coming.or(newest).unwrap_or(oldest).share();

@@ -87,25 +87,18 @@ impl Members {
         None
     }
 
-    /// Those from the first that a worker of `home` may be able to run: it is queued there, or being submitted.
-    #[inline(always)]
-    pub fn starting_with_one_for(&mut self, home: HomeId) -> &[Handle] {
+    /// The first that a worker of `home` may be able to run: it is queued there, or being submitted.
+    pub fn first_for(&mut self, home: HomeId) -> Option<Task> {
         let is_for = |task: &Handle| task.is_queued_in(home) || task.progress() == Progress::New;
-        let rest = &self.tasks[self.passed_over..];
-        let skipped = rest.iter().position(is_for).unwrap_or(rest.len());
-        self.passed_over += skipped;
-        &rest[skipped..]
+        self.passed_over += self.tasks[self.passed_over..].iter().take_while(|task| !is_for(task)).count();
+        self.tasks.get(self.passed_over).map(|task| **task)
     }
 
     /// Lets go of them, once all have stopped, up to one that must be released outside the group's lock.
     #[inline]
     pub fn shed(&mut self, local: &Local) -> Option<Handle> {
-        let with_user_code = loop {
-            match self.tasks.pop() {
-                Some(member) if !member.release_calls_user() => member.release(local),
-                other => break other,
-            }
-        };
+        let with_user_code =
+            std::iter::from_fn(|| self.tasks.pop()).find_map(|member| member.release_quietly(local));
         (self.stopped, self.passed_over) = (self.tasks.len(), self.tasks.len());
         with_user_code
     }

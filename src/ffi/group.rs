@@ -104,7 +104,7 @@ pub unsafe extern "C" fn pool_group_free(group: *mut pool_group_t) -> pool_statu
             found.wait(local, &Patience::FOREVER.ignoring_interrupts())?;
             drop(ManuallyDrop::into_inner(found));
         }
-        cell.release_one(local);
+        cell.release_value(local);
         Ok(())
     };
     status(|local| if group.is_null() { Ok(()) } else { free(local) })

@@ -294,9 +294,15 @@ impl Task {
         if last.stage() == Stage::Exceptional {
             self.report_if_unread(last, result);
         }
+        self.vacate(local);
+        drop(owned);
+    }
+
+    /// As [`Task::recycle`], for a task that has nothing to drop.
+    #[inline(always)]
+    pub(super) fn vacate(self, local: &Local) {
         self.cell.state.vacate(self.token.generation().wrapping_add(1));
         local.cells.put(self.token.index());
-        drop(owned);
     }
 
     /// Drops the result of a task that is done, now rather than at its last release.
@@ -307,6 +313,7 @@ impl Task {
     }
 
     /// Whether [`Task::recycle`] would run user code.
+    #[inline]
     pub(super) fn recycling_calls_user(self, last: Snapshot) -> bool {
         last.stage() == Stage::Exceptional && !self.cell.ctx_or_failure_hook.load(Relaxed).is_null()
             || load_function(&self.cell.drop_result).is_some()

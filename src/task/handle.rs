@@ -64,10 +64,15 @@ impl Handle {
         }
     }
 
-    /// Whether releasing it, once it is done, may run user code.
-    #[inline]
-    pub fn release_calls_user(&self) -> bool {
-        self.recycling_calls_user(self.state().load())
+    /// Releases it if it is the last handle and no user code would run. Otherwise gives it back.
+    #[inline(always)]
+    pub fn release_quietly(self, local: &Local) -> Option<Handle> {
+        let last = self.state().load();
+        if !last.is_last_use() || self.recycling_calls_user(last) {
+            return Some(self);
+        }
+        ManuallyDrop::new(self).vacate(local);
+        None
     }
 
     /// Makes it stand for the duty to run the task, until [`Task::end_loan`].
@@ -112,6 +117,12 @@ impl Task {
         let state = task.state().load();
         let has_value = state.is_held_in(token.generation()) && state.stage() == Stage::Normal;
         has_value.then(|| (task, task.read_result(false))).filter(|(_, value)| *value != Pointer::NULL)
+    }
+
+    /// Gives up the one handle that [`Handle::of_value`] made.
+    #[inline]
+    pub fn release_value(self, local: &Local) {
+        self.vacate(local);
     }
 
     /// One more handle, for the library's brief use.
