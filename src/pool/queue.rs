@@ -134,9 +134,9 @@ impl Front {
             let job = outlet.ring.pop()?;
             if let Some(stamp) = job.stamp() {
                 outlet.stamp = (stamp, outlet.position());
-            } else if let Job::Word(_) = job {
-                job.prefetch();
-                is_alone.then(|| outlet.ring.peek(PREFETCH).inspect(Job::prefetch));
+            } else if let Some(task) = job.task() {
+                task.prefetch(0);
+                is_alone.then(|| outlet.ring.peek(PREFETCH)?.task().inspect(|ahead| ahead.prefetch(0)));
             }
             if let Some(ready) = job.claim() {
                 self.count_popped();
@@ -264,7 +264,7 @@ impl Inbox {
         let is_easy = self.is_easy(2);
         if is_easy {
             self.append_uncounted(Job::of_stamp(stamp));
-            self.append(Job::Bare(runnable));
+            self.append(runnable.into());
         }
         is_easy
     }

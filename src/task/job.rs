@@ -8,7 +8,7 @@ use super::home::HomeId;
 use super::local::Local;
 use super::outcome::FailureHook;
 use super::state::Phase;
-use super::work::Runnable;
+use super::work::{Pointer, RawRunnable, Runnable};
 use crate::error::{Result, error};
 use crate::sync::table::Token;
 
@@ -63,9 +63,9 @@ impl Offer {
     #[inline(always)]
     pub fn enqueue(self) -> Option<Job> {
         match self {
-            Offer::Bare(runnable) => Some(Job::Bare(runnable)),
+            Offer::Bare(runnable) => Some(runnable.into()),
             Offer::Private(task) | Offer::Known(task) => {
-                let job = task.state().enqueue(self.is_private()).then(|| Job::Word(task.token().0));
+                let job = task.state().enqueue(self.is_private()).then(|| Job::of_number(task.token().0));
                 if !self.is_private() && task.state().load().is_listened_to() {
                     // A worker that waits for it may have to run it.
                     task.with_listeners(|_, listeners| listeners.take_waiters()).wake();
@@ -105,37 +105,49 @@ impl Offer {
 }
 
 /// A queue entry. It does not keep its task: a cancel frees that at once and leaves the entry dead.
+///
+/// As an enum it would be larger, and would not be passed in registers.
 #[derive(Clone, Copy)]
-pub enum Job {
-    Bare(Runnable),
-    /// A task's token, or a stamp. A variant for each would make every entry half as large again.
-    Word(u64),
+pub struct Job {
+    function: Option<RawRunnable>,
+    /// The function's argument. Without one, a task's token or a stamp.
+    word: Pointer,
 }
 
-const _: () = assert!(size_of::<Job>() == 16);
 const IS_STAMP: u64 = 1 << 63;
 
+impl From<Runnable> for Job {
+    #[inline(always)]
+    fn from(Runnable(function, word): Runnable) -> Job {
+        Job { function: Some(function), word }
+    }
+}
+
 impl Job {
+    #[inline(always)]
+    fn of_number(number: u64) -> Job {
+        Job { function: None, word: Pointer(std::ptr::without_provenance_mut(number as usize)) }
+    }
+
+    #[inline(always)]
+    fn number(self) -> Option<u64> {
+        self.function.is_none().then_some(self.word.0.addr() as u64)
+    }
+
     /// Holds the stamp of the bare entry behind it, which has no cell for one.
     #[inline]
     pub fn of_stamp(stamp: u64) -> Job {
-        Job::Word(stamp | IS_STAMP)
+        Job::of_number(stamp | IS_STAMP)
     }
 
     #[inline(always)]
-    pub fn stamp(&self) -> Option<u64> {
-        match *self {
-            Job::Word(word) if word & IS_STAMP != 0 => Some(word & !IS_STAMP),
-            _ => None,
-        }
+    pub fn stamp(self) -> Option<u64> {
+        self.number().filter(|number| number & IS_STAMP != 0).map(|number| number & !IS_STAMP)
     }
 
     #[inline(always)]
-    fn task(&self) -> Option<Task> {
-        match *self {
-            Job::Word(word) if word & IS_STAMP == 0 => Task::named(Token(word)),
-            _ => None,
-        }
+    pub fn task(self) -> Option<Task> {
+        Task::named(Token(self.number().filter(|number| number & IS_STAMP == 0)?))
     }
 
     pub fn is_alive(&self) -> bool {
@@ -144,20 +156,15 @@ impl Job {
 
     #[inline]
     pub fn is(&self, task: Task) -> bool {
-        matches!(self, Job::Word(word) if *word == task.token().0)
-    }
-
-    #[inline(always)]
-    pub fn prefetch(&self) {
-        self.task().inspect(|task| task.prefetch(0));
+        self.number() == Some(task.token().0)
     }
 
     /// Nothing, if the entry is dead or a stamp.
     #[inline(always)]
     pub fn claim(self) -> Option<Ready> {
-        match self {
-            Job::Bare(runnable) => Some(Ready::Bare(runnable)),
-            Job::Word(_) => self.task()?.claim_queued().map(Ready::Task),
+        match self.function {
+            Some(function) => Some(Ready::Bare(Runnable(function, self.word))),
+            None => self.task()?.claim_queued().map(Ready::Task),
         }
     }
 }

@@ -66,7 +66,7 @@ pub type Hook<Argument, Answer = ()> = Shared<Box<dyn Fn(Argument) -> Answer + S
 
 /// A function and its argument: all that a task without a future needs.
 #[derive(Clone, Copy)]
-pub struct Runnable(RawRunnable, Pointer);
+pub struct Runnable(pub(super) RawRunnable, pub(super) Pointer);
 
 impl Runnable {
     /// # Safety
