@@ -139,3 +139,24 @@ TEST(a_thousand_forks_of_a_busy_contended_pool) {
     for (int i = 0; i < 2; i++) join_thread(rivals[i]);
     OK(pool_free(pool) || pool_config_free(shared_config));
 }
+
+static void ignore_future(void *ctx, future_t *future) { (void)ctx, (void)future; }
+static future_t *_Atomic latest;
+
+static void *keep_locking(void *unused) {
+    while (!enough) {
+        future_t *promise = future_new_promise(NULL);
+        OK(future_release(atomic_exchange(&latest, promise)));
+        for (int i = 0; i < 1000; i++) OK(future_on_done(promise, ignore_future, NULL, NULL));
+    }
+    return unused;
+}
+
+TEST(a_future_that_another_thread_had_locked_can_be_released) {
+    enough = 0;
+    pthread_t rival = start_thread(keep_locking, NULL);
+    EVENTUALLY(latest);
+    for (long round = scaled(300); round--;) IN_CHILD(OK(future_retain(latest) || future_release(latest) || future_release(latest)));
+    open_gate(&enough);
+    OK(join_thread(rival) || future_release(latest));
+}

@@ -83,6 +83,29 @@ TEST(a_failure_that_nobody_read_is_reported_at_its_last_release) {
     CHECK(log.unread == 11 && log.drops == 6 && joined.result_drops == 1);
 }
 
+TEST(an_unread_failure_of_a_task_that_its_caller_ran_is_reported_too) {
+    log_t log = {0};
+    pool_t *pool = build_logged(configure(1, 1, 0, POOL_REJECT_CALLER_RUNS), &log);
+    plug_t plug = {0};
+    probe_t ignored = {.error = 4};
+    plug_workers(pool, &plug, 1);
+    OK(try_submit(pool, &ignored, NULL));
+    CHECK(log.unread == 4 && ignored.result_drops == 1 && pthread_equal(ignored.thread, pthread_self()));
+    open_gate(&plug.gate);
+    OK(pool_free(pool));
+}
+
+TEST(a_hand_off_worker_is_not_free_while_it_drops_a_result) {
+    pool_t *pool = build(configure(1, 1, 0, POOL_REJECT_ERROR));
+    plug_t running = {0}, dropping = {0};
+    OK(pool_submit_runnable(pool, plug_run, &running, NULL, &dropping, plug_run, NULL));
+    open_gate(&running.gate);
+    EVENTUALLY(dropping.arrived);
+    CHECK(pool_execute(pool, nothing, NULL) == POOL_FULL && pool_wait_idle(pool, 0) == POOL_TIMEOUT);
+    open_gate(&dropping.gate);
+    OK(pool_free(pool));
+}
+
 static void meet(void *ctx) {
     atomic_int *arrived = ctx;
     ++*arrived;

@@ -48,6 +48,31 @@ static future_t *submit_task(uint32_t behaviour) {
     return future;
 }
 
+static int continue_with(void *item, void *input, void **result) { return (void)input, body(item, result); }
+
+/* Replaces `*future` with a continuation of it, or with a combination of two. */
+static void extend(future_t **future, uint32_t behaviour) {
+    future_t *next[2] = {0};
+    size_t count = behaviour % 4 ? 1 : 2;
+    for (size_t i = 0; i < count; i++) {
+        pool_task_t task = new_task(behaviour / 8);
+        account(future_then(*future, pool, continue_with, task.ctx, drop_item, drop_result, &next[i]), &task);
+    }
+    OK(future_release(*future));
+    if (count == 1) *future = next[0];
+    else OK((behaviour & 4 ? future_all_of : future_any_of)(next, 2, future) || future_release(next[0]) || future_release(next[1]));
+}
+
+static void use_group(uint32_t choices) {
+    pool_group_t *group = pool_group_new(pool, choices % 2);
+    for (uint32_t i = 0; i < 1 + choices / 8 % 12; i++) {
+        pool_task_t task = new_task((choices + i) * 2654435761u % (choices / 64 + 1));
+        pool_status status = pool_group_submit(group, &task);
+        account(status == POOL_CANCELLED ? POOL_FULL : status, &task);
+    }
+    OK((choices % 8 == 0 && pool_group_cancel(group)) || pool_group_free(group));
+}
+
 static int body(void *ctx, void **result) {
     item_t *item = ctx;
     uint32_t choice = item->behaviour % 64, rest = item->behaviour / 64;
@@ -56,8 +81,10 @@ static int body(void *ctx, void **result) {
     if (choice == 0) pool_sleep(rest % 20 * POOL_MICROSECOND);
     if (choice == 1) OK(pool_add_interrupt_callback(nothing, item));
     if (choice == 2) pool_interrupt_self();
+    if (choice == 3 && rest) use_group(rest);
     if (choice >= 56 && rest) {
         future_t *child = submit_task(rest);
+        for (uint32_t links = choice & 2 ? rest % 4 : 0; child && links--;) extend(&child, rest >> links);
         if (child && choice % 2) is_one_of(future_get(child, NULL), ANY_OUTCOME);
         OK(future_release(child));
     }
@@ -105,7 +132,6 @@ static void submit_somehow(future_t **slot, uint64_t *seed) {
     }
 }
 
-static int continue_with(void *item, void *input, void **result) { return (void)input, body(item, result); }
 static int repeat_body(void *item, void **result) { return ((item_t *)item)->runs++ == 3 || echo(NULL, result); }
 static int count_indices(void *count, size_t begin, size_t end) { *(atomic_int *)count += end - begin; return 0; }
 
@@ -114,27 +140,22 @@ static void compose(future_t **slot, uint64_t *seed) {
     pool_task_t task = new_task(next_random(seed));
     future_t *made = NULL;
     atomic_int count = 0;
-    pool_group_t *group;
     switch (next_random(seed) % 8) {
     case 0: account(pool_schedule(pool, &task, n % 100000, &made), &task); break;
     case 1: task.function = repeat_body, account(pool_schedule_at_fixed_rate(pool, &task, 0, 1 + n % 20000, NULL), &task); break;
     case 2: account(future_then(*slot, pool, continue_with, task.ctx, drop_item, drop_result, NULL), &task); break;
     case 3: account(pool_submit_with_priority(pool, &task, has_priorities ? n % 9 : 0, &made), &task); break;
     case 4:
-        group = pool_group_new(pool, n % 2);
-        for (int i = 0; i < 6; i++, task = new_task(next_random(seed))) {
-            pool_status status = pool_group_submit(group, &task);
-            account(status == POOL_CANCELLED ? POOL_FULL : status, &task);
-        }
-        OK((n % 8 == 0 && pool_group_cancel(group)) || pool_group_free(group));
+        use_group(n);
         /* fall through */
     default:
         free(task.ctx);
         if (n % 5 == 0) is_one_of(pool_cancel_after(pool, *slot, n % 50000), ANY_REFUSAL);
         if (n % 5 == 1) OK((n & 8 ? future_all_of : future_any_of)(slot, 1, &made) || future_release(made) || (made = NULL));
         if (n % 5 == 2 && is_one_of(pool_parallel_for(pool, 0, 99, n % 7, count_indices, &count, NULL), ANY_OUTCOME)) EQUAL(count, 99);
+        if (n % 3 == 0) is_one_of(pool_execute(pool, nothing, NULL), ANY_REFUSAL);
         if (n % 5 == 3) OK(pool_pause(pool) || pool_resume(pool));
-        if (n % 500 == 4) OK(n & 512 ? pool_stop_observing(pool) : pool_start_observing(pool, n % 64) || pool_get_percentile(pool, 50, NULL, NULL));
+        if (n % 100 == 4) OK(n & 512 ? pool_stop_observing(pool) : pool_start_observing(pool, n % 64) || pool_get_percentile(pool, 50, NULL, NULL));
     }
     if (made) OK(future_release(*slot)), *slot = made;
 }

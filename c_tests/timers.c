@@ -142,3 +142,22 @@ TEST(the_callback_of_a_dropped_timer_can_wait_for_another) {
     OK(future_on_done(first, join_other, second, NULL) || pool_free(pool));
     CHECK(finish(first) == POOL_CANCELLED && finish(second) == POOL_CANCELLED);
 }
+
+static atomic_int callback_stage;
+
+static void outlast_termination(void *pool, future_t *future) {
+    (void)future;
+    callback_stage = 1;
+    while (pool_execute(pool, nothing, NULL) == POOL_OK) OK(pool_sleep(POOL_MILLISECOND));
+    for (int64_t end = now_ns() + 5 * POOL_MILLISECOND; now_ns() < end;) CHECK(pool_is_shutdown(pool));
+    callback_stage = 2;
+}
+
+TEST(a_pools_handle_is_valid_until_the_callbacks_of_its_deadlines_have_returned) {
+    pool_t *pool = pool_new(1);
+    future_t *promise = future_new_promise(NULL);
+    OK(future_on_done(promise, outlast_termination, pool, NULL) || pool_cancel_after(pool, promise, 0));
+    EVENTUALLY(callback_stage);
+    OK(pool_free(pool) || future_release(promise));
+    EQUAL(callback_stage, 2);
+}

@@ -21,6 +21,44 @@ TEST(percentiles_cover_what_ran_while_it_was_observed) {
     EQUAL(running, 0);
 }
 
+static void dawdle(void *ctx, future_t *future) { (void)ctx, (void)future, pool_sleep(20 * POOL_MILLISECOND); }
+
+TEST(a_task_is_not_charged_for_the_callbacks_or_the_idleness_before_it) {
+    pool_t *pool = pool_new(1);
+    int64_t running, began = now_ns();
+    OK(pool_start_observing(pool, 0) || pool_pause(pool));
+    for (int i = 0; i < 5; i++) OK(pool_execute(pool, nothing, NULL));
+    future_t *future = pool_submit(pool, echo, NULL);
+    OK(future_on_done(future, dawdle, NULL, NULL) || pool_execute(pool, nothing, NULL) || pool_resume(pool) || pool_wait_idle(pool, POOL_FOREVER));
+    OK(pool_sleep(20 * POOL_MILLISECOND) || pool_execute(pool, nothing, NULL) || pool_wait_idle(pool, POOL_FOREVER));
+    OK(pool_get_percentile(pool, 100, NULL, &running) || future_release(future) || pool_free(pool));
+    CHECK(running * 99 / 100 <= now_ns() - began - 40 * POOL_MILLISECOND);
+}
+
+TEST(each_task_without_a_future_keeps_its_time_of_submission_through_sweeps) {
+    enum { TASKS = 3000 };
+    pool_t *pool = pool_new(1);
+    plug_t stuck = {0};
+    atomic_int ran = 0;
+    int64_t least, above_half;
+    plug_workers(pool, &stuck, 1);
+    OK(pool_start_observing(pool, 0));
+    for (int i = 0; i < TASKS; i++) {
+        if (i == TASKS / 2) OK(pool_sleep(20 * POOL_MILLISECOND));
+        OK(pool_execute(pool, increment, &ran));
+        for (int dead = 0; dead < 5; dead++) {
+            future_t *future = pool_submit(pool, echo, NULL);
+            CHECK(future_cancel(future, false) && future_release(future) == POOL_OK);
+        }
+    }
+    EQUAL(stats(pool).queued, TASKS);
+    OK(pool_sleep(5 * POOL_MILLISECOND));
+    open_gate(&stuck.gate);
+    OK(pool_wait_idle(pool, POOL_FOREVER) || pool_get_percentile(pool, 0, &least, NULL));
+    OK(pool_get_percentile(pool, 50.1, &above_half, NULL) || pool_free(pool));
+    CHECK(ran == TASKS && least > 4900 * POOL_MICROSECOND && above_half > 24500 * POOL_MICROSECOND);
+}
+
 static plug_t plug;
 
 static int outer(void *pool, void **result) {

@@ -67,6 +67,9 @@ TEST(promises_continuations_and_combinations) {
     auto broken = start.then(workers, [](int) { fail(); }).then(workers, [] { return 1; }).then(workers, [](int n) { return n; });
     CHECK(start.set_value(7) && !start.set_exception(nullptr) && text.get() == "7!");
     THROWS(std::out_of_range, broken.get());
+    completions<int> ended;
+    ended.add(broken);
+    THROWS(std::out_of_range, ended.take()->get());
     future<void> both[] = {make_promise<void>(), make_promise<void>()};
     auto all = combined::all_of(both), any = combined::any_of(both);
     bool heard = false;

@@ -1269,7 +1269,7 @@ pool_status pool_parallel_for(struct pool_t *pool,
 
 /**
  * Runs `function` on `pool`, even if its queue is full, once `future` has succeeded. If that fails, `*next` fails
- * with the same code and no detail. If it is cancelled, or the pool has been shut down or freed by then, `*next`
+ * with the same code, and lends the same detail (future_take() gives NULL). If it is cancelled, or the pool has been shut down or freed by then, `*next`
  * is cancelled. Each future owns its own result. The caller releases `*next`, and may release `future` at once.
  *
  * Returns POOL_OK, POOL_NO_RESOURCES, POOL_FORKED or POOL_INVALID.

@@ -18,14 +18,12 @@
 #include <functional>
 #include <initializer_list>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <system_error>
 #include <tuple>
 #include <type_traits>
 #include <utility>
-#include <variant>
 #include <vector>
 #if __cplusplus >= 202002L && __has_include(<stop_token>)
 #include <stop_token>
@@ -69,7 +67,6 @@ struct duration {
     }
 };
 
-template <class T> class future;
 class pool;
 
 /** @cond */
@@ -134,18 +131,32 @@ template <class F, class R = void, class... A> R call_kept(void *function, A... 
     return (*static_cast<std::decay_t<F> *>(function))(arguments...);
 }
 
-// A result is always on the heap, since its drop cannot tell a value from an exception.
-template <class T> using stored = std::conditional_t<std::is_void_v<T>, std::monostate, T>;
-template <class T> using outcome = std::variant<stored<T>, std::exception_ptr>;
+// A result is always on the heap, since its drop cannot tell a value from an exception. An exception has one type
+// for all futures, since continuations borrow it.
+struct ending {
+    std::exception_ptr exception;
+
+    explicit ending(std::exception_ptr thrown = nullptr) noexcept : exception(std::move(thrown)) {}
+    virtual ~ending() = default;
+};
+
+template <class T> struct outcome final : ending {
+    std::conditional_t<std::is_void_v<T>, std::nullptr_t, T> value;
+
+    template <class... A> explicit outcome(A &&...parts) : value(std::forward<A>(parts)...) {}
+    static auto &value_of(void *result) { return static_cast<outcome *>(static_cast<ending *>(result))->value; }
+};
+
+constexpr pool_drop drop_ending = box<ending>::destroy;
 constexpr int threw = -0x7fff0001;
 
 template <class T, class F> int capture(void **result, F &&function) noexcept {
     try {
         if constexpr (std::is_void_v<T>) function();
-        else *result = new outcome<T>(std::in_place_index<0>, function());
+        else *result = static_cast<ending *>(new outcome<T>(function()));
         return 0;
     } catch (...) {
-        *result = new (std::nothrow) outcome<T>(std::in_place_index<1>, std::current_exception());
+        *result = new (std::nothrow) ending(std::current_exception());
         return threw;
     }
 }
@@ -197,17 +208,12 @@ template <class F, bool Repeats = false> struct task : context {
 
     explicit task(F function)
         : context(Repeats ? keep(std::move(function)) : context(box<F>::make(std::move(function)), box<F>::drop)),
-          raw{call, pointer, drop, box<outcome<result>>::destroy} {}
+          raw{call, pointer, drop, drop_ending} {}
 
     static int call(void *ctx, void **out) noexcept {
         if constexpr (Repeats) return capture<result>(out, *static_cast<F *>(ctx));
         else return box<F>::use(ctx, [&](F &function) { return capture<result>(out, function); });
     }
-};
-
-struct passed_on {
-    std::once_flag once;
-    std::exception_ptr exception;
 };
 
 // Keeps the first exception of many tasks.
@@ -285,17 +291,15 @@ template <class T> class future : public future_base {
     using future_base::future_base;
 
     /** Another reference to the same future. It is const, so that get() on it lends and does not move. */
-    const future share() const {
-        return future(retained(), before_);
-    }
+    const future share() const { return future(retained()); }
 
     /** Waits, and lends the value or throws. It may be called again. */
     std::add_lvalue_reference_t<T> get(duration timeout = {}) const & {
         void *result;
         pool_status status = future_get_timeout(native_handle(), timeout.ns, &result);
-        if (status == POOL_FAILED) rethrow(result);
+        if (status == POOL_FAILED) rethrow(static_cast<detail::ending *>(result));
         detail::check(status);
-        if constexpr (!std::is_void_v<T>) return std::get<0>(*static_cast<outcome *>(result));
+        if constexpr (!std::is_void_v<T>) return outcome::value_of(result);
     }
 
     /** Waits, and moves the value out or throws. */
@@ -305,27 +309,18 @@ template <class T> class future : public future_base {
     }
 
     /** Ends it from outside. False if it was done. */
-    template <class... A> bool set_value(A &&...value) const { return end(0, std::in_place_index<0>, std::forward<A>(value)...); }
-    bool set_exception(std::exception_ptr exception) const { return end(detail::threw, std::in_place_index<1>, exception); }
+    template <class... A> bool set_value(A &&...value) const { return end(0, std::make_unique<outcome>(std::forward<A>(value)...)); }
+    bool set_exception(std::exception_ptr exception) const { return end(detail::threw, std::make_unique<detail::ending>(exception)); }
 
     /** Runs `function(value)`, or `function()` after void, on the pool. Exceptions and cancels pass on. */
     template <class F> auto then(const pool &on, F &&function) const;
 
   private:
-    template <class> friend class future;
-
-    // The C API passes on a failure's code but not its detail, so a continuation finds the exception here.
-    std::shared_ptr<detail::passed_on> before_;
-
-    future(future_t *owned, std::shared_ptr<detail::passed_on> before) : future_base(owned), before_(std::move(before)) {}
-
-    void rethrow(void *detail) const {
-        if (detail) std::rethrow_exception(std::get<1>(*static_cast<outcome *>(detail)));
-        if (before_ && before_->exception) std::rethrow_exception(before_->exception);
+    static void rethrow(const detail::ending *failure) {
+        if (failure && failure->exception) std::rethrow_exception(failure->exception);
     }
 
-    template <class... A> bool end(int error, A &&...parts) const {
-        auto result = std::make_unique<outcome>(std::forward<A>(parts)...);
+    bool end(int error, std::unique_ptr<detail::ending> result) const {
         bool won = error ? future_fail(native_handle(), error, result.get()) : future_complete(native_handle(), result.get());
         return detail::answer(won) && result.release();
     }
@@ -333,7 +328,7 @@ template <class T> class future : public future_base {
 
 /** A future with no task, for set_value() or set_exception(). */
 template <class T> future<T> make_promise() {
-    return future<T>(detail::made(future_new_promise(detail::box<detail::outcome<T>>::destroy)));
+    return future<T>(detail::made(future_new_promise(detail::drop_ending)));
 }
 
 /** A task that belongs to no pool, for run() or pool::execute_future(). */
@@ -388,6 +383,16 @@ class job {
     detail::handle<pool_job_t, pool_job_cancel> handle_;
 };
 
+/** @cond */
+namespace detail {
+template <class Setter, class Handle, class F> void set_rejection_handler(Setter setter, Handle *handle, F f) {
+    auto take = [f = std::move(f)](pool_job_t *owned, pool_status why) mutable { return f(job(owned), errc(why)), POOL_OK; };
+    auto kept = keep(std::move(take));
+    kept.give(setter(handle, call_kept<decltype(take), pool_status, pool_job_t *, pool_status>, kept.pointer, kept.drop));
+}
+}  // namespace detail
+/** @endcond */
+
 /** Settings for a pool. Each setter is the pool_config_ function of that name. */
 class config {
   public:
@@ -421,11 +426,7 @@ class config {
     }
     /** `f(job, errc)` owns each task that the pool turns down. */
     template <class F> config &rejection_handler(F f) {
-        auto take = [f = std::move(f)](pool_job_t *owned, pool_status why) mutable { return f(job(owned), errc(why)), POOL_OK; };
-        auto kept = detail::keep(std::move(take));
-        kept.give(pool_config_set_rejection_handler(native_handle(), detail::call_kept<decltype(take), pool_status, pool_job_t *, pool_status>,
-                                                    kept.pointer, kept.drop));
-        return *this;
+        return detail::set_rejection_handler(pool_config_set_rejection_handler, native_handle(), std::move(f)), *this;
     }
 
   private:
@@ -564,10 +565,7 @@ class pool {
     void set_rejection(int32_t policy) const { call(pool_set_rejection, policy); }
     void set_block_timeout(duration length) const { call(pool_set_block_timeout, length.ns); }
     template <class F> void set_rejection_handler(F f) const {
-        auto take = [f = std::move(f)](pool_job_t *owned, pool_status why) mutable { return f(job(owned), errc(why)), POOL_OK; };
-        auto kept = detail::keep(std::move(take));
-        kept.give(pool_set_rejection_handler(native_handle(), detail::call_kept<decltype(take), pool_status, pool_job_t *, pool_status>,
-                                             kept.pointer, kept.drop));
+        detail::set_rejection_handler(pool_set_rejection_handler, native_handle(), std::move(f));
     }
     size_t prestart(size_t most = POOL_UNBOUNDED) const { return call(pool_prestart, most, &most), most; }
 
@@ -629,31 +627,18 @@ class pool {
 template <class T> template <class F> auto future<T>::then(const pool &on, F &&function) const {
     auto step = [f = std::forward<F>(function)]([[maybe_unused]] void *input) mutable {
         if constexpr (std::is_void_v<T>) return f();
-        else return f(std::get<0>(*static_cast<outcome *>(input)));
+        else return f(outcome::value_of(input));
     };
     using result = decltype(step(nullptr));
     using box = detail::box<decltype(step)>;
-
-    // Callbacks run in order, so the exception is there before a callback passes the failure on.
-    auto passed = std::make_shared<detail::passed_on>();
-    auto note = [passed, earlier = before_](future_t *self) {
-        void *detail = nullptr;
-        if (future_state(self) != FUTURE_FAILED || future_get(self, &detail) != POOL_FAILED) return;
-        auto exception = detail ? std::get<1>(*static_cast<outcome *>(detail)) : earlier ? earlier->exception : nullptr;
-        std::call_once(passed->once, [&] { passed->exception = exception; });
-    };
-    auto kept = detail::keep(note);
-    kept.give(future_on_done(native_handle(), detail::call_kept<decltype(note), void, future_t *>, kept.pointer, kept.drop));
 
     detail::context owned(box::make(std::move(step)), box::drop);
     auto run = [](void *ctx, void *input, void **out) noexcept {
         return box::use(ctx, [&](auto &each) { return detail::capture<result>(out, [&] { return each(input); }); });
     };
     future_t *made;
-    owned.give(future_then(native_handle(), on.native_handle(), run, owned.pointer, owned.drop, detail::box<detail::outcome<result>>::destroy, &made));
-    // If this future has only just failed, its callback may be behind.
-    note(native_handle());
-    return future<result>(made, std::move(passed));
+    owned.give(future_then(native_handle(), on.native_handle(), run, owned.pointer, owned.drop, detail::drop_ending, &made));
+    return future<result>(made);
 }
 
 /** Tasks that are waited for as one. Destroying it waits for them. */
@@ -684,7 +669,7 @@ class group {
     detail::handle<pool_group_t, pool_group_free> handle_;
 };
 
-/** Futures of T in the order in which they end. One that failed before its continuation ran gives errc::failed. */
+/** Futures of T in the order in which they end. */
 template <class T> class completions {
   public:
     completions() : handle_(detail::made(pool_completions_new())) {}

@@ -8,7 +8,6 @@
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("handles are 64-bit tokens, so futuretask needs a 64-bit target");
 
-#[cfg(not(loom))]
 mod compose;
 mod error;
 mod executor;

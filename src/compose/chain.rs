@@ -1,19 +1,9 @@
 //! Continuations, all-of and any-of: futures that end because others have.
 
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 use crate::sync::{AcqRel, Shared};
 use crate::task::{Handle, HomeId, Listener, Local, Offer, Outcome, Pointer, Progress, Scope, Task, Work};
 use std::sync::atomic::AtomicUsize;
-
-/// Ends `next` as `outcome` says, unless that is a value. A failure's detail stays with its own future.
-fn pass_on(local: &Local, outcome: Option<Outcome>, next: Task, detail: Pointer) -> bool {
-    match outcome {
-        Some(Outcome::Value(_)) => return false,
-        Some(Outcome::Failure { error, .. }) => next.complete(local, detail, error),
-        _ => next.cancel(local, false),
-    };
-    true
-}
 
 /// Makes a task of `work`, a continuation. Once `first` has succeeded, `execute` gets it, unless a worker of `home`
 /// runs it at once. On failure `work` is still the caller's.
@@ -27,7 +17,7 @@ pub fn then(
 ) -> Result<Handle> {
     first.check_not_forked()?;
     Handle::reserve(local, 2)?;
-    let next = Handle::new(local, work)?;
+    let next = Handle::after(local, first, work)?;
     // It holds neither task: a handle to `first` would keep a broken promise from ending.
     let waiting = *next;
     let resume = move |local: &Local, first: Handle, free_in: Option<HomeId>| match home {
@@ -44,7 +34,10 @@ pub fn then(
 fn pass_to(local: &Local, first: Handle, waiting: Task, execute: impl FnOnce(&Local, Offer) -> Result) {
     local.enter(Scope::NONE, None, move || {
         if first.progress() != Progress::Succeeded {
-            waiting.cancel_unheld(local, |next| pass_on(local, first.outcome(false), next, Pointer::NULL));
+            waiting.end_unheld(local, |next| match first.progress() {
+                Progress::Failed => next.fail_like(local, *first),
+                _ => _ = next.cancel(local, false),
+            });
             first.release(local);
         } else if let Some(next) = waiting.feed(local, first) {
             if execute(local, Offer::Known(*next)).is_err() {
@@ -56,7 +49,7 @@ fn pass_to(local: &Local, first: Handle, waiting: Task, execute: impl FnOnce(&Lo
 }
 
 /// It succeeds when all have. The first that does not passes its ending on, with its index as the detail.
-pub fn all_of(local: &Local, tasks: impl ExactSizeIterator<Item = Task>) -> Result<Handle> {
+pub fn all_of(local: &Local, tasks: impl ExactSizeIterator<Item = Task> + Clone) -> Result<Handle> {
     let count = tasks.len();
     let all = combine(local, tasks, count, |_| Pointer::NULL)?;
     if count == 0 {
@@ -66,7 +59,7 @@ pub fn all_of(local: &Local, tasks: impl ExactSizeIterator<Item = Task>) -> Resu
 }
 
 /// It ends as the first to end does, with that one's index as its result or detail.
-pub fn any_of(local: &Local, tasks: impl ExactSizeIterator<Item = Task>) -> Result<Handle> {
+pub fn any_of(local: &Local, tasks: impl ExactSizeIterator<Item = Task> + Clone) -> Result<Handle> {
     if tasks.len() == 0 {
         return Err(error!(Invalid, "count is 0, so no future can be the first"));
     }
@@ -75,25 +68,28 @@ pub fn any_of(local: &Local, tasks: impl ExactSizeIterator<Item = Task>) -> Resu
 
 fn combine(
     local: &Local,
-    tasks: impl Iterator<Item = Task>,
+    tasks: impl ExactSizeIterator<Item = Task> + Clone,
     successes: usize,
     result: fn(Pointer) -> Pointer,
 ) -> Result<Handle> {
-    let combined = Handle::new(local, Work::PROMISE)?;
-    let shared = Shared::new(|| (combined.clone(), AtomicUsize::new(successes)))?;
+    let combined = Handle::of_sources(local, tasks.clone())?;
+    let give_up = |_: &Error| _ = combined.cancel(local, false);
+    let shared = Shared::new(|| (combined.clone(), AtomicUsize::new(successes))).inspect_err(give_up)?;
     for (index, task) in tasks.enumerate() {
         let (shared, index) = (shared.clone(), Pointer(std::ptr::without_provenance_mut(index)));
         let count = move |local: &Local, task: Handle| {
             let (combined, missing) = &*shared;
-            if !combined.is_done()
-                && !pass_on(local, task.outcome(false), **combined, index)
-                && missing.fetch_sub(1, AcqRel) == 1
-            {
-                combined.complete(local, result(index), 0);
-            }
+            match (!combined.is_done()).then(|| task.outcome(false)).flatten() {
+                Some(Outcome::Value(_)) if missing.fetch_sub(1, AcqRel) == 1 => {
+                    combined.complete(local, result(index), 0)
+                }
+                Some(Outcome::Failure { error, .. }) => combined.complete(local, index, error),
+                Some(Outcome::Cancelled) => combined.cancel(local, false),
+                _ => false,
+            };
         };
         let listener = task.check_not_forked().and_then(|()| Listener::new(local, || count));
-        task.listen(local, listener.inspect_err(|_| _ = combined.cancel(local, false))?);
+        task.listen(local, listener.inspect_err(give_up)?);
     }
     Ok(combined)
 }

@@ -7,6 +7,9 @@ mod parallel;
 mod scheduler;
 mod timetable;
 
+#[cfg(all(test, loom))]
+mod models;
+
 pub use chain::{all_of, any_of, then};
 pub use group::Group;
 pub use members::Endings;

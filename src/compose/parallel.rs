@@ -34,7 +34,7 @@ impl<F: Fn(Range<usize>) -> i32> Loop<F> {
                 let _ = self.error.compare_exchange(0, error, Relaxed, Relaxed);
                 self.next.store(self.end, Relaxed);
                 let helpers = std::iter::from_fn(|| self.helpers.lock().pop());
-                helpers.for_each(|helper| helper.cancel_unheld(local, |helper| helper.cancel(local, true)));
+                helpers.for_each(|helper| helper.end_unheld(local, |helper| helper.cancel(local, true)));
             }
         }
     }

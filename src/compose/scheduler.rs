@@ -240,7 +240,7 @@ impl Timers {
 
     fn fire(&self, local: &Local, timer: Timer) {
         let Action::Run(repeat) = timer.action else {
-            return timer.task().cancel_unheld(local, |task| task.cancel(local, true));
+            return timer.task().end_unheld(local, |task| task.cancel(local, true));
         };
         if timer.due == DROPPED {
             return self.with_task(local, timer, |task| _ = task.cancel(local, false));

@@ -1,11 +1,10 @@
 //! ExecutorCompletionService: futures in the order in which they end.
 
-use super::backlog::Backlog;
 use super::{Executor, submit};
 use crate::error::{Result, error};
 use crate::sync::{Lock, Shared};
 use crate::sys::descriptor::Beacon;
-use crate::task::{Handle, Listener, Local, Patience, Pointer, Signal, Task, Work};
+use crate::task::{Backlog, Handle, HomeId, Listener, Local, Patience, Pointer, Signal, Task, Work};
 use crossbeam_utils::CachePadded;
 use std::collections::VecDeque;
 use std::os::fd::RawFd;
@@ -134,15 +133,24 @@ impl Completions {
             home.inspect(|_| self.0.entrance.lock().helpers += 1);
             let found = self.0.changed.wait_for(local, &patience, || {
                 let completion = self.0.state.lock().pop();
-                let queued = |home| Some((self.0.entrance.lock().backlog.next_in(home)?, home));
+                let queued = |home| Some((self.next_in(home).transpose()?, home));
                 completion.map(Ok).or_else(|| home.and_then(queued).map(Err))
             });
             home.inspect(|_| self.0.entrance.lock().helpers -= 1);
             match found? {
                 Ok(completion) => return Ok(completion),
-                Err((queued, home)) => _ = queued.help(local, home)?,
+                Err((queued, home)) => _ = queued?.help(local, home)?,
             }
         }
+    }
+
+    fn next_in(&self, home: HomeId) -> Result<Option<Task>> {
+        let this = self.clone();
+        let on_news = move |task| {
+            this.0.entrance.lock().backlog.take_back(task);
+            this.0.changed.notify_all();
+        };
+        self.0.entrance.lock().backlog.next_in(home, on_news)
     }
 
     /// A descriptor that is readable exactly while a future is ready.

@@ -1,6 +1,5 @@
 //! Executor and ExecutorService: what can be done with anything that executes tasks.
 
-mod backlog;
 mod completions;
 mod invoke;
 

@@ -15,7 +15,7 @@ pub type future_continuation =
     Option<unsafe extern "C" fn(ctx: *mut c_void, input: *mut c_void, result: *mut *mut c_void) -> c_int>;
 
 /// Runs `function` on `pool`, even if its queue is full, once `future` has succeeded. If that fails, `*next` fails
-/// with the same code and no detail. If it is cancelled, or the pool has been shut down or freed by then, `*next`
+/// with the same code, and lends the same detail (future_take() gives NULL). If it is cancelled, or the pool has been shut down or freed by then, `*next`
 /// is cancelled. Each future owns its own result. The caller releases `*next`, and may release `future` at once.
 ///
 /// Returns POOL_OK, POOL_NO_RESOURCES, POOL_FORKED or POOL_INVALID.
@@ -46,7 +46,10 @@ pub unsafe extern "C" fn future_then(
 }
 
 /// Checks them all before it yields any.
-unsafe fn tasks(futures: *const *mut future_t, count: usize) -> Result<impl ExactSizeIterator<Item = Task>> {
+unsafe fn tasks(
+    futures: *const *mut future_t,
+    count: usize,
+) -> Result<impl ExactSizeIterator<Item = Task> + Clone> {
     let futures = slice(futures, count, &"futures")?;
     futures.iter().try_for_each(|&future| handles::task(future).map(drop))?;
     Ok(futures.iter().map(|&future| handles::task(future).expect("it has been checked")))

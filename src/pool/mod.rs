@@ -18,7 +18,7 @@ mod view;
 mod worker;
 
 #[cfg(all(test, loom))]
-mod models;
+pub mod models;
 
 pub use config::{Config, Growth, Limits, Rejection};
 pub use lifecycle::Farewell;

@@ -4,17 +4,17 @@ use super::{Config, Pool, Rejection};
 use crate::error::{Result, Status};
 use crate::executor::Executor;
 use crate::sync::model::{Count, check, in_parallel};
-use crate::task::{Handle, Local, Offer, Outcome};
+use crate::task::{Handle, Local, Offer, Outcome, Work};
 
 const FOREVER: i64 = i64::MAX;
 
-fn pool(threads: usize, adjust: impl FnOnce(&mut Config)) -> Pool {
+pub fn pool(threads: usize, adjust: impl FnOnce(&mut Config)) -> Pool {
     let mut config = Config::fixed(threads).unwrap();
     adjust(&mut config);
     Local::with(|local| Pool::new(local, config)).unwrap()
 }
 
-fn submit(pool: &Pool, mut body: impl FnMut() + Send + 'static) -> Result<Handle> {
+pub fn submit(pool: &Pool, mut body: impl FnMut() + Send + 'static) -> Result<Handle> {
     Local::with(|local| {
         let task = Handle::of_closure(local, None, move |_| (body(), 0).1)?;
         pool.execute(local, Offer::Private(*task)).map(|()| task)
@@ -27,11 +27,11 @@ fn counting(count: &Count) -> impl FnMut() + Send + 'static {
 }
 
 /// Whether it ran.
-fn get(task: &Handle) -> bool {
+pub fn get(task: &Handle) -> bool {
     Local::with(|local| task.get(local, FOREVER, false)).unwrap() != Outcome::Cancelled
 }
 
-fn free(pool: &Pool) {
+pub fn free(pool: &Pool) {
     Local::with(|local| pool.free(local, None)).unwrap();
     let stats = pool.stats();
     assert_eq!((stats.threads, stats.queued, stats.submitted), (0, 0, stats.completed + stats.cancelled));
@@ -52,7 +52,7 @@ fn submitting_against_a_worker_going_to_sleep() {
 fn a_second_worker_is_woken_for_a_second_task() {
     check(1, || {
         let pool = pool(2, |config| config.setup.prestarts = true);
-        let promise = Local::with(|local| Handle::new(local, crate::task::Work::PROMISE)).unwrap();
+        let promise = Local::with(|local| Handle::new(local, Work::PROMISE)).unwrap();
         let awaited = promise.clone();
         let first = submit(&pool, move || _ = get(&awaited)).unwrap();
         submit(&pool, move || _ = Local::with(|local| promise.cancel(local, false))).unwrap();

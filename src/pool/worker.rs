@@ -240,7 +240,7 @@ impl task::Worker for Worker {
     fn help(&self, local: &Local, task: Task) -> Result {
         if self.pool.stop.is_raised() {
             // It must not start any more, and its cancel may be due on this very thread.
-            task.cancel_unheld(local, |task| task.cancel_if_queued_in(local, self.pool.id));
+            task.end_unheld(local, |task| task.cancel_if_queued_in(local, self.pool.id));
             return Ok(());
         }
         self.check_stack()?;

@@ -66,7 +66,7 @@ fn load_function(slot: &AtomicPtr<c_void>) -> Option<RawRunnable> {
 impl Task {
     /// A new task with one handle, which the caller owns.
     #[inline(always)]
-    pub(super) fn create(local: &Local, work: Work) -> Result<Task> {
+    pub(super) fn create(local: &Local, work: Work, phase: Phase) -> Result<Task> {
         let (index, cell) = local.cells.take()?;
         let (body, kind) = match work.body {
             Body::Runnable(function) => (function as *mut c_void, RUNNABLE),
@@ -82,7 +82,6 @@ impl Task {
         cell.drop_result.store(erase(work.drop_result), Relaxed);
         cell.listeners.store(null_mut(), Relaxed);
         cell.runner.store(null_mut(), Relaxed);
-        let phase = if kind == CONTINUATION { Phase::Awaiting } else { Phase::Loose };
         Ok(Task { cell, token: Token::new(index, cell.state.occupy(phase)) })
     }
 
@@ -175,6 +174,10 @@ impl Task {
         ctx
     }
 
+    pub(super) fn context(self) -> *mut c_void {
+        self.cell.ctx_or_failure_hook.load(Relaxed)
+    }
+
     /// # Safety
     /// The caller has the lock of a task that is not claimed, and `drop` may be called once with `ctx`.
     #[inline]
@@ -189,6 +192,15 @@ impl Task {
     /// Once the context has gone.
     pub(super) fn watch_failure(self, hook: &FailureHook) {
         self.cell.ctx_or_failure_hook.store(hook.clone().into_raw(), Relaxed);
+    }
+
+    /// For the thread that ends a task whose body will never run.
+    pub(super) fn set_drop_result(self, drop: RawRunnable) {
+        self.cell.drop_result.store(erase(Some(drop)), Relaxed);
+    }
+
+    pub(super) fn drops_result_by(self, drop: RawRunnable) -> bool {
+        self.cell.drop_result.load(Relaxed) == erase(Some(drop))
     }
 
     #[inline]
@@ -253,7 +265,7 @@ impl Task {
     }
 
     pub(super) fn runner(self) -> Option<&'static Thread> {
-        // SAFETY: it is null, or an odd stamp, or came from `set_runner`.
+        // SAFETY: it is null, or an odd stamp or source, or came from `set_runner`.
         Some(self.cell.runner.load(Acquire))
             .filter(|runner| runner.is_aligned())
             .and_then(|runner| unsafe { runner.as_ref() })
@@ -273,6 +285,17 @@ impl Task {
     #[inline]
     pub(super) fn stamp(self) -> Option<u64> {
         Some(self.cell.runner.load(Relaxed).addr() as u64).filter(|bits| bits & 1 == 1).map(|bits| bits >> 1)
+    }
+
+    /// The task that a continuation awaits, in the same place until it is fed.
+    #[inline]
+    pub(super) fn set_source(self, source: Option<Task>) {
+        let bits = source.map_or(0, |source| source.token.0 << 1 | 1);
+        self.cell.runner.store(std::ptr::without_provenance_mut(bits as usize), Relaxed);
+    }
+
+    pub(super) fn source(self) -> Option<Task> {
+        Task::named(Token(self.stamp()?))
     }
 
     /// For the holder of the listeners' lock. Returns also whether any are left.

@@ -1,18 +1,25 @@
-//! A task that runs on the result of another.
+//! Tasks that await others, which are their sources: a continuation, and a promise that combines several.
 //!
-//! It is AWAITING, and needs no handle, until it is fed. From then on its context is a [`Feed`].
+//! A continuation needs no handle until it is fed. From then on its context is a [`Feed`].
 #![allow(unsafe_code)]
 
 use super::cell::Task;
 use super::claim::Claim;
 use super::handle::Handle;
 use super::home::HomeId;
+use super::listeners::Watcher;
 use super::local::Local;
 use super::spare;
-use super::state::Phase;
-use super::work::{Context, Pointer, RawContinuation};
+use super::state::{Phase, Snapshot, Stage};
+use super::work::{Body, Context, Pointer, RawContinuation, Work};
+use crate::error::Result;
+use crate::sync::table::Token;
+use crate::sys::memory::try_box;
 use std::ffi::c_void;
-use std::ptr::NonNull;
+use std::ptr::{NonNull, without_provenance_mut};
+
+/// Set in a token that stands as a result.
+const NOT_NULL: u64 = 1 << 63;
 
 /// Fields are dropped in order, so the input outlives the user's context.
 struct Feed {
@@ -39,7 +46,85 @@ unsafe extern "C" fn drop_feed(feed: *mut c_void) {
     });
 }
 
+/// The `drop_result` of a task whose result is a handle to the origin of its failure.
+#[inline(never)]
+unsafe extern "C" fn release_origin(origin: *mut c_void) {
+    drop(Task::named(Token(origin.addr() as u64 ^ NOT_NULL)).map(Handle::adopt));
+}
+
+unsafe extern "C" fn drop_sources(sources: *mut c_void) {
+    // SAFETY: `Handle::of_sources` allocated it, and a context is dropped once.
+    drop(unsafe { Box::from_raw(sources.cast::<Vec<Task>>()) });
+}
+
+impl Handle {
+    /// A continuation of `source`. It takes `work` over, unless this fails.
+    #[inline(always)]
+    pub fn after(local: &Local, source: Task, work: Work) -> Result<Handle> {
+        Task::create(local, work, Phase::Awaiting)
+            .inspect(|task| task.set_source(Some(source)))
+            .map(Handle::adopt)
+    }
+
+    /// A promise that the caller will end when `sources` have.
+    pub fn of_sources(local: &Local, sources: impl ExactSizeIterator<Item = Task>) -> Result<Handle> {
+        let mut list = Vec::new();
+        list.try_reserve_exact(sources.len())?;
+        list.extend(sources);
+        // SAFETY: the context is what `drop_sources` expects.
+        let work = unsafe {
+            Work::new(Body::Missing, Box::into_raw(try_box(|| list)?).cast(), Some(drop_sources), None)
+        };
+        Task::create(local, work, Phase::Awaiting).inspect_err(|_| work.discard()).map(Handle::adopt)
+    }
+}
+
 impl Task {
+    /// Adds `watcher` if it has yet to end and `note` accepts the tasks that it awaits. It may be stale.
+    pub(super) fn watch<F>(
+        self,
+        watcher: Box<Watcher<F>>,
+        note: impl FnOnce(&[Task]) -> Result,
+    ) -> Result<bool> {
+        let generation = self.token().generation();
+        let Ok(state) = self.state().lock_if(generation, |state| state.is_new_in(generation)) else {
+            return Ok(false);
+        };
+        let noted = match self.source() {
+            _ if !state.is_in(Phase::Awaiting) => note(&[]),
+            Some(source) => note(&[source]),
+            // SAFETY: `Handle::of_sources` made it, and the lock keeps it from ending.
+            None => note(unsafe { &*self.context().cast::<Vec<Task>>() }),
+        };
+        let ((), has_listeners) = self.edit_listeners(|listeners| {
+            if noted.is_ok() {
+                listeners.add_watcher(watcher);
+            }
+        });
+        self.state().unlock(has_listeners, false);
+        noted.map(|()| true)
+    }
+
+    /// Ends a continuation that is still awaiting with the error code of `failed`, whose detail it then lends.
+    pub fn fail_like(self, local: &Local, failed: Task) {
+        failed.state().mark_read();
+        let origin = failed.origin().unwrap_or(failed).retain().ok();
+        let is_awaiting = |state: Snapshot| state.is_in(Phase::Awaiting);
+        self.end_from_outside(local, Stage::Completing, is_awaiting, |_| {
+            self.set_drop_result(release_origin);
+            let origin = origin.map_or(0, |origin| origin.into_token().0 ^ NOT_NULL);
+            self.write_outcome(Pointer(without_provenance_mut(origin as usize)), failed.read_error())
+        });
+    }
+
+    /// The task whose failure was passed on to this one, which is EXCEPTIONAL.
+    pub(super) fn origin(self) -> Option<Task> {
+        let origin = self.read_result(false).0.addr() as u64;
+        (origin != 0 && self.drops_result_by(release_origin))
+            .then(|| Task::named(Token(origin ^ NOT_NULL)))
+            .flatten()
+    }
+
     /// Lends a continuation `input`, which has succeeded, and leaves it loose. Nothing, if it has been ended or there
     /// is no memory, which ends it. It may be stale.
     pub fn feed(self, local: &Local, input: Handle) -> Option<Handle> {
@@ -55,16 +140,17 @@ impl Task {
     #[inline(always)]
     fn take_input(self, local: &Local, input: Handle, phase: Phase) -> bool {
         let Ok(mut feed) = spare::put(local, || Feed { context: Context::NONE, input }) else {
-            self.cancel_unheld(local, |task| task.cancel(local, false));
+            self.end_unheld(local, |task| task.cancel(local, false));
             return false;
         };
-        if !self.state().lock_if_awaiting(self.token().generation()) {
+        if self.state().lock_if(self.token().generation(), |state| state.is_in(Phase::Awaiting)).is_err() {
             // SAFETY: it has just been allocated.
             unsafe { drop_feed(feed.as_ptr().cast()) };
             return false;
         }
         // SAFETY: as above, and the lock keeps everybody from claiming the task.
         unsafe { feed.as_mut().context = self.swap_context(feed.as_ptr().cast(), drop_feed) };
+        self.set_source(None);
         self.state().stop_awaiting(phase);
         true
     }

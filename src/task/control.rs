@@ -60,7 +60,7 @@ impl Task {
     }
 
     #[inline]
-    fn end_from_outside(
+    pub(super) fn end_from_outside(
         self,
         local: &Local,
         first: Stage,
@@ -128,11 +128,11 @@ impl Task {
         self.move_out();
     }
 
-    /// Calls `cancel` with a handle, unless the task has gone. It may be stale.
-    pub fn cancel_unheld(self, local: &Local, cancel: impl FnOnce(Task) -> bool) {
+    /// Calls `end` with a handle, unless the task has ended. It may be stale.
+    pub fn end_unheld<R>(self, local: &Local, end: impl FnOnce(Task) -> R) {
         if self.state().retain_if_new(self.token().generation()) {
-            cancel(self);
-            self.release_one(local);
+            end(self);
+            self.release_shared(local);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::cell::Task;
 use super::local::Local;
-use super::state::{MAX_HANDLES, Released, Stage};
+use super::state::{MAX_HANDLES, Phase, Released, Stage};
 use super::work::{Pointer, RawRunnable, Work};
 use crate::error::{Result, error};
 use crate::sync::table::Token;
@@ -16,7 +16,7 @@ impl Handle {
     /// The task takes `work` over, unless this fails.
     #[inline(always)]
     pub fn new(local: &Local, work: Work) -> Result<Handle> {
-        Task::create(local, work).map(Handle)
+        Task::create(local, work, Phase::Loose).map(Handle)
     }
 
     /// Sees to it that this thread's next `count` tasks, small closures and listeners find memory.
@@ -155,7 +155,7 @@ impl Task {
     }
 
     #[inline(never)]
-    fn release_shared(self, local: &Local) {
+    pub(super) fn release_shared(self, local: &Local) {
         self.release_one(local);
     }
 

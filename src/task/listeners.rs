@@ -1,4 +1,4 @@
-//! Those who wait for something: sleeping threads, whose nodes are on their stacks, and callbacks.
+//! Those who wait for something: sleeping threads, whose nodes are on their stacks, watchers and callbacks.
 #![allow(unsafe_code)]
 
 use super::claim::Claim;
@@ -11,36 +11,69 @@ use super::thread::Thread;
 use crate::error::Result;
 use crate::sync::atomic::AtomicBool;
 use crate::sync::{Acquire, Release};
-use crate::sys::sanitizer;
+use crate::sys::{memory::try_box, sanitizer};
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::ptr::{NonNull, null_mut};
 
-/// The first field of a [`Waiter`], or of a callback's closure.
+/// The first field of an [`Alarm`], or of a callback's closure.
 #[repr(C)]
 pub struct Node {
     next: Cell<*mut Node>,
-    /// Frees a callback, after calling it if given a task. A waiter has none.
+    /// Frees a callback, after calling it if given a task. An alarm has none.
     consume: Option<Consume>,
 }
 
 type Consume = unsafe fn(NonNull<Node>, &Local, Option<Handle>, Option<HomeId>) -> Option<Claim>;
 
+/// The first field of a [`Waiter`], or of a watcher's closure. It goes off when its task is queued, too.
+#[repr(C)]
+struct Alarm {
+    node: Node,
+    ring: unsafe fn(NonNull<Node>),
+}
+
+impl Alarm {
+    fn new(ring: unsafe fn(NonNull<Node>)) -> Alarm {
+        Alarm { node: Node { next: Cell::new(null_mut()), consume: None }, ring }
+    }
+}
+
+/// A closure for when a task is queued or ends. It runs no user code, since a pool's lock may be held.
+#[repr(C)]
+pub(super) struct Watcher<F>(Alarm, F);
+
+impl<F: FnOnce() + Send + 'static> Watcher<F> {
+    pub fn new(closure: F) -> Result<Box<Watcher<F>>> {
+        try_box(|| Watcher(Alarm::new(Self::ring), closure))
+    }
+
+    unsafe fn ring(node: NonNull<Node>) {
+        // SAFETY: the node is the first field of a box that its list owned.
+        unsafe { Box::from_raw(node.cast::<Self>().as_ptr()) }.1();
+    }
+}
+
 /// A thread's place in a list.
 #[repr(C)]
 pub(super) struct Waiter {
-    node: Node,
+    alarm: Alarm,
     thread: &'static Thread,
     is_released: AtomicBool,
 }
 
 impl Waiter {
     pub fn new(thread: &'static Thread) -> Waiter {
-        Waiter {
-            node: Node { next: Cell::new(null_mut()), consume: None },
-            thread,
-            is_released: false.into(),
-        }
+        Waiter { alarm: Alarm::new(Waiter::ring), thread, is_released: false.into() }
+    }
+
+    unsafe fn ring(node: NonNull<Node>) {
+        // SAFETY: a waiter lives until its flag is set, and a `Thread` for ever.
+        let waiter = unsafe { node.cast::<Waiter>().as_ref() };
+        let thread = waiter.thread;
+        sanitizer::release(waiter);
+        waiter.is_released.store(true, Release);
+        thread.unpark();
     }
 
     /// True once whoever took it off its list has finished with it.
@@ -112,7 +145,7 @@ impl Drop for Listener {
     }
 }
 
-/// A list of nodes, the newest first. Every node on it is alive: it owns the callbacks, and a waiter does not
+/// A list of nodes, the newest first. Every node on it is alive: it owns the callbacks and watchers, and a waiter does not
 /// leave until it has been removed or released.
 pub(super) struct Listeners(Cell<*mut Node>);
 
@@ -146,15 +179,20 @@ impl Listeners {
         self.push(NonNull::from(waiter).cast());
     }
 
+    pub fn add_watcher<F>(&mut self, watcher: Box<Watcher<F>>) {
+        self.push(NonNull::from(Box::leak(watcher)).cast());
+    }
+
     pub fn add_callback(&mut self, listener: Listener) {
         self.push(ManuallyDrop::new(listener).0);
     }
 
     /// False if somebody has taken it off already, and is about to release it.
     pub fn remove(&mut self, waiter: &Waiter) -> bool {
-        !self.extract(1, |node| std::ptr::eq(node, &waiter.node)).is_empty()
+        !self.extract(1, |node| std::ptr::eq(node, &waiter.alarm.node)).is_empty()
     }
 
+    /// Watchers too.
     pub fn take_waiters(&mut self) -> Listeners {
         self.extract(usize::MAX, |node| node.consume.is_none())
     }
@@ -168,7 +206,7 @@ impl Listeners {
         self.extract(usize::MAX, |_| true)
     }
 
-    /// Releases and wakes every node, all of which are waiters.
+    /// Sets off every node, all of which are alarms.
     #[inline(always)]
     pub fn wake(self) {
         if !self.is_empty() {
@@ -178,12 +216,8 @@ impl Listeners {
 
     fn wake_each(mut self) {
         while let Some(node) = self.pop() {
-            // SAFETY: a waiter lives until its flag is set, and a `Thread` for ever.
-            let waiter = unsafe { node.cast::<Waiter>().as_ref() };
-            let thread = waiter.thread;
-            sanitizer::release(waiter);
-            waiter.is_released.store(true, Release);
-            thread.unpark();
+            // SAFETY: it is an alarm, and has left its list.
+            unsafe { (node.cast::<Alarm>().as_ref().ring)(node) };
         }
     }
 

@@ -12,6 +12,7 @@
 //! 6. A queued task has a [`Home`], which cannot go away until it has been told that the task left.
 //! 7. A cancel's interrupt is a bit in the task's own `state`, not in a thread, so it can reach no other task.
 
+mod backlog;
 mod cell;
 mod claim;
 mod continuation;
@@ -36,6 +37,7 @@ mod work;
 #[cfg(all(test, loom))]
 mod models;
 
+pub use backlog::Backlog;
 pub use cell::Task;
 pub use claim::{Aftermath, Claim};
 pub use frame::{Role, Scope, StopSignal};

@@ -78,8 +78,7 @@ impl Task {
 
     /// Whether it has yet to end. It may be stale.
     pub fn is_new(self) -> bool {
-        let state = self.state().load();
-        state.generation() == self.token().generation() && state.stage() == Stage::New
+        self.state().load().is_new_in(self.token().generation())
     }
 
     pub fn check_not_forked(self) -> Result {
@@ -103,13 +102,21 @@ impl Task {
     pub fn outcome(self, take: bool) -> Option<Outcome> {
         match self.progress() {
             Progress::Succeeded => Some(Outcome::Value(self.read_result(take))),
-            Progress::Failed => {
-                self.state().mark_read();
-                Some(Outcome::Failure { error: self.read_error(), detail: self.read_result(take) })
-            }
+            Progress::Failed => Some(self.failure(take)),
             Progress::Cancelled => Some(Outcome::Cancelled),
             _ => None,
         }
+    }
+
+    #[cold]
+    fn failure(self, take: bool) -> Outcome {
+        self.state().mark_read();
+        let detail = match self.origin() {
+            // It is only borrowed.
+            Some(_) if take => Pointer::NULL,
+            origin => origin.unwrap_or(self).read_result(take),
+        };
+        Outcome::Failure { error: self.read_error(), detail }
     }
 
     #[inline(always)]
@@ -163,6 +170,10 @@ impl Task {
             if helped.map_or(Ok(false), |home| self.help(local, home))? {
                 continue;
             }
+            if let Some(home) = helped.filter(|_| state.is_in(Phase::Awaiting)) {
+                self.help_sources(local, home, patience)?;
+                continue;
+            }
             if state.is_in(Phase::Claimed) && local.is_inside(self) {
                 return Err(error!(Deadlock, "the future's own task is waiting for it"));
             }
@@ -185,7 +196,7 @@ impl Task {
         match local.worker_of(home) {
             Some(worker) => worker.help(local, self)?,
             // A callback of a stopping pool would otherwise wait for the cancel that comes after it.
-            None => self.cancel_unheld(local, |task| task.cancel_if_queued_in(local, home)),
+            None => self.end_unheld(local, |task| task.cancel_if_queued_in(local, home)),
         }
         Ok(true)
     }

@@ -26,7 +26,7 @@ pub enum Phase {
     Claimed,
     /// The body and the drop of its context have returned, or never will be called.
     Over,
-    /// A continuation that has no input yet. It can be ended, but neither queued nor run.
+    /// It waits for other tasks. It can be ended, but neither queued nor run.
     Awaiting,
 }
 
@@ -96,6 +96,13 @@ impl Snapshot {
     #[inline]
     pub fn is_held_in(self, generation: u32) -> bool {
         self.generation() == generation && self.handles() > 0
+    }
+
+    /// Whether the cell is in use by that generation, which has yet to end.
+    #[inline]
+    pub fn is_new_in(self, generation: u32) -> bool {
+        let is_in_use = self.handles() > 0 || !self.is_in(Phase::Loose);
+        self.generation() == generation && self.stage() == Stage::New && is_in_use
     }
 
     pub fn is_cancelled(self) -> bool {
@@ -247,10 +254,8 @@ impl State {
 
     /// For a caller that has neither.
     pub fn retain_if_new(&self, generation: u32) -> bool {
-        let is_in_use = |state: Snapshot| state.handles() > 0 || !state.is_in(Phase::Loose);
         self.update(|state| {
-            let is_new = state.generation() == generation && state.stage() == Stage::New && is_in_use(state);
-            (is_new && state.0 & HANDLES != HANDLES).then(|| state.retained())
+            (state.is_new_in(generation) && state.0 & HANDLES != HANDLES).then(|| state.retained())
         })
         .is_ok()
     }
@@ -290,13 +295,12 @@ impl State {
         })
     }
 
+    /// For a caller that may have no handle.
     #[inline]
-    pub fn lock_if_awaiting(&self, generation: u32) -> bool {
+    pub fn lock_if(&self, generation: u32, only_if: impl Fn(Snapshot) -> bool) -> Transition {
         self.update(|state| {
-            (state.generation() == generation && state.is_in(Phase::Awaiting))
-                .then(|| state.with(LOCKED, true))
+            (state.generation() == generation && only_if(state)).then(|| state.with(LOCKED, true))
         })
-        .is_ok()
     }
 
     /// Unlocks it. The caller gets the claim, or a handle if the task is left loose.
