@@ -10,6 +10,7 @@ const SOURCES: &[&str] = &[
     "src/ffi/pool.rs",
     "src/ffi/submit.rs",
     "src/ffi/future.rs",
+    "src/ffi/small.rs",
     "src/ffi/thread.rs",
     "src/ffi/config.rs",
     "src/ffi/hooks.rs",

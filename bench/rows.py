@@ -45,6 +45,7 @@ HEADLINE = [
 
 TPE = ("jdk-tpe",)
 LOOPS = ("onetbb", "openmp", "pthreadpool")
+OBSERVED = {"observed": 1}
 STANDARD = ("python-standard",)
 
 FEATURES = [
@@ -76,9 +77,20 @@ FEATURES = [
     Row("loop of 1,000 cheap items", "loop", {"tasks": 1000}, ("onetbb",), 1, "ns/item"),
     Row("chain of 1,000 continuations", "chain", {"tasks": 1000}, ("folly", *JDK), 2),
     Row("a million timers set and cancelled", "timers", MILLION, ("asio", "jdk-tpe"), 2),
-    Row("execute, observed", "execute", MILLION, target=None, our_arguments={"observed": 1}, is_beside_itself=True),
+    Row("execute, observed", "execute", MILLION, target=None, our_arguments=OBSERVED, is_beside_itself=True),
+    Row(
+        "rounds of 1,000, observed",
+        "rounds",
+        {"tasks": 1000},
+        target=None,
+        our_arguments=OBSERVED,
+        is_beside_itself=True,
+    ),
     Row("C++: execute", "execute", MILLION, ("onetbb", "taskflow"), 2, ours="futuretask-c++"),
     Row("C++: rounds of 1,000", "rounds", {"tasks": 1000}, ("onetbb", "taskflow"), 2, ours="futuretask-c++"),
+    Row("C++: group of 1,000", "group", {"tasks": 1000}, ("onetbb", "libdispatch"), 2, ours="futuretask-c++"),
+    Row("C++: Fibonacci by groups", "fibonacci", {}, ("onetbb",), ours="futuretask-c++"),
+    Row("C++: chain of 1,000", "chain", {"tasks": 1000}, ("folly",), 2, ours="futuretask-c++"),
     Row("Python: rounds of 1,000", "rounds", {"tasks": 1000}, STANDARD, 1, ours="python-futuretask"),
     Row("Python: round trip", "rounds", {"tasks": 1}, STANDARD, 1, ours="python-futuretask"),
     Row("Python: native batch", "native", {"tasks": 10_000}, STANDARD, 20, ours="python-futuretask"),

@@ -81,15 +81,25 @@ TEST(a_pool_that_spins_for_ever_still_runs_tasks_and_ends) {
 }
 
 static atomic_long total;
-static void add_up(void *numbers) { for (int i = 0; i < 4; i++) total += ((int64_t *)numbers)[i]; }
+static void add_up(void *numbers) { for (size_t i = 0; i < POOL_SMALL_SIZE / sizeof(int64_t); i++) total += ((int64_t *)numbers)[i]; }
 
-TEST(a_small_context_can_be_copied_into_the_task) {
+TEST(a_small_block_serves_as_a_context_and_a_wrong_one_is_named) {
     pool_t *pool = pool_new(2);
-    int64_t numbers[5] = {0, 1, 1, 1};
-    for (; numbers[0] < 2000; numbers[0]++) OK(pool_execute_copy(pool, add_up, numbers, POOL_COPY_LIMIT));
-    CHECK(pool_execute_copy(pool, add_up, numbers, 33) == POOL_INVALID && pool_execute_copy(pool, add_up, NULL, 1) == POOL_INVALID);
-    OK(pool_execute_copy(pool, nothing, NULL, 0) || pool_free(pool));
-    EQUAL(total, 1999 * 1000 + 3 * 2000);
+    for (int64_t i = 0; i < 2000; i++) {
+        void *block = pool_small_alloc();
+        CHECK(block && (uintptr_t)block % 16 == 0);
+        OK(pool_execute_full(pool, add_up, memcpy(block, (int64_t[6]){i, 1, 1, 1, 1, 1}, POOL_SMALL_SIZE), pool_small_free));
+    }
+    OK(pool_free(pool));
+    EQUAL(total, 1999 * 1000 + 5 * 2000);
+    static _Alignas(64) char foreign[64];
+    void *freed = pool_small_alloc(), *wrong[] = {freed, foreign, foreign + 16};
+    pool_small_free(freed), pool_small_free(NULL);
+    for (size_t i = 0; i < COUNT(wrong); i++) {
+        EQUAL(pool_execute(NULL, nothing, NULL), POOL_INVALID);
+        pool_small_free(wrong[i]);
+        CHECK(pool_last_error() == POOL_INVALID && strstr(pool_last_message(), "block (0x"));
+    }
 }
 
 TEST(futures_can_be_read_and_released_in_a_batch) {

@@ -83,6 +83,21 @@ TEST(promises_continuations_and_combinations) {
     EQUAL(counter.get(), 2);
 }
 
+template <size_t Size, size_t Alignment> void pass_through(const pool &workers) {
+    struct alignas(Alignment) bytes {
+        char each[Size];
+    } sent{};
+    sent.each[Size - 1] = 7;
+    auto echoed = workers.submit([sent] { return CHECK(reinterpret_cast<uintptr_t>(&sent) % Alignment == 0), sent; });
+    CHECK(echoed.get().each[Size - 1] == 7 && reinterpret_cast<uintptr_t>(&echoed.get()) % Alignment == 0);
+}
+
+TEST(captures_and_values_of_any_size_and_alignment) {
+    pool workers(1);
+    pass_through<1, 1>(workers), pass_through<32, 16>(workers), pass_through<33, 1>(workers), pass_through<48, 8>(workers);
+    pass_through<49, 1>(workers), pass_through<1, 32>(workers), pass_through<1000, 128>(workers);
+}
+
 TEST(many_tasks_at_once) {
     pool workers(3);
     std::vector<std::function<int()>> tasks{fail, [] { return 2; }};

@@ -45,11 +45,6 @@
 #define POOL_VERSION "0.1.0"
 
 /**
- * The most that pool_execute_copy() copies.
- */
-#define POOL_COPY_LIMIT 32
-
-/**
  * Not started, and in no pool's queue.
  */
 #define FUTURE_NEW 1
@@ -83,6 +78,11 @@
  * It was unfinished when this process was forked.
  */
 #define FUTURE_FORKED 7
+
+/**
+ * The size of a block from pool_small_alloc().
+ */
+#define POOL_SMALL_SIZE 48
 
 /**
  * Refuse with POOL_FULL. The default.
@@ -524,15 +524,6 @@ pool_status pool_execute(struct pool_t *pool, pool_runnable function, void *ctx)
 pool_status pool_execute_full(struct pool_t *pool, pool_runnable function, void *ctx, pool_drop drop_ctx);
 
 /**
- * As pool_execute(), but `function` gets a pointer to a copy of `size` bytes of `data`, aligned to 8. That is much
- * cheaper than a context which one thread allocates and another frees. A `size` above POOL_COPY_LIMIT is POOL_INVALID.
- */
-pool_status pool_execute_copy(struct pool_t *pool,
-                              pool_runnable function,
-                              const void *data,
-                              size_t size);
-
-/**
  * As pool_execute(), for a task with an outcome. The caller releases the future with future_release().
  *
  * Returns NULL for the refusals of pool_execute().
@@ -795,6 +786,21 @@ bool future_fail(struct future_t *future, int error, void *detail);
  * Returns POOL_OK, POOL_NO_RESOURCES, POOL_FORKED or POOL_INVALID.
  */
 pool_status future_on_done(struct future_t *future, future_callback callback, void *ctx, pool_drop drop_ctx);
+
+/**
+ * Gives POOL_SMALL_SIZE bytes, aligned to 16, for a context or a result. For memory that one thread allocates and
+ * another frees, this is several times as fast as malloc(). Leak checkers and sanitizers do not watch it.
+ *
+ * Returns NULL for POOL_NO_RESOURCES.
+ */
+POOL_MUST_USE
+void *pool_small_alloc(void);
+
+/**
+ * Frees a block from pool_small_alloc(), on any thread. It is a pool_drop. It does nothing for NULL, and otherwise
+ * sets the last error to POOL_INVALID if it can tell that `block` is not such a one.
+ */
+void pool_small_free(void *block);
 
 /**
  * In a task: whether it has been cancelled, or its pool stopped by pool_shutdown_now(). This never clears.

@@ -18,6 +18,7 @@
 #include <functional>
 #include <initializer_list>
 #include <memory>
+#include <new>
 #include <optional>
 #include <string>
 #include <system_error>
@@ -85,18 +86,39 @@ template <class T, pool_status (*Free)(T *)> struct freer {
 };
 template <class T, pool_status (*Free)(T *)> using handle = std::unique_ptr<T, freer<T, Free>>;
 
+// What derives from this is allocated by the library if it fits.
+struct pooled {
+    static void *operator new(size_t size) {
+        if (size > POOL_SMALL_SIZE) return ::operator new(size);
+        void *block = pool_small_alloc();
+        return block ? block : throw std::bad_alloc();
+    }
+    static void operator delete(void *block, size_t size) noexcept { size > POOL_SMALL_SIZE ? ::operator delete(block) : pool_small_free(block); }
+    static void *operator new(size_t size, std::align_val_t alignment) { return ::operator new(size, alignment); }
+    static void operator delete(void *block, std::align_val_t alignment) noexcept { ::operator delete(block, alignment); }
+};
+
+template <class T> void destroy(void *pointer) noexcept { delete static_cast<T *>(pointer); }
+
 // A value behind a void pointer: in the pointer itself if it is small and plain, and otherwise on the heap.
 template <class T> struct box {
     static constexpr bool is_inline = sizeof(T) <= sizeof(void *) && std::is_trivially_copyable_v<T>;
 
+    struct heap : pooled {
+        T value;
+        template <class... A> explicit heap(A &&...arguments) : value(std::forward<A>(arguments)...) {}
+    };
+
     template <class... A> static void *make(A &&...arguments) {
         if constexpr (is_inline) {
-            void *bits = nullptr;
-            T value(std::forward<A>(arguments)...);
-            if constexpr (!std::is_empty_v<T>) std::memcpy(&bits, &value, sizeof value);
+            // Built in place, since copying a closure that holds an empty one would read bytes that are not set.
+            alignas(void *) unsigned char bytes[sizeof(void *)] = {};
+            void *bits;
+            ::new (bytes) T(std::forward<A>(arguments)...);
+            std::memcpy(&bits, bytes, sizeof bits);
             return bits;
         } else {
-            return new T(std::forward<A>(arguments)...);
+            return new heap(std::forward<A>(arguments)...);
         }
     }
 
@@ -106,12 +128,11 @@ template <class T> struct box {
             std::memcpy(bytes, &pointer, sizeof pointer);
             return action(*std::launder(reinterpret_cast<T *>(bytes)));
         } else {
-            return action(*static_cast<T *>(pointer));
+            return action(static_cast<heap *>(pointer)->value);
         }
     }
 
-    static void destroy(void *pointer) noexcept { delete static_cast<T *>(pointer); }
-    static constexpr pool_drop drop = is_inline ? nullptr : destroy;
+    static constexpr pool_drop drop = is_inline ? nullptr : destroy<heap>;
 };
 
 // Owns a context until the library has accepted it.
@@ -126,14 +147,14 @@ struct context {
 };
 
 // On the heap, since it is called more than once and may have state.
-template <class F> context keep(F &&function) { return {new std::decay_t<F>(std::forward<F>(function)), box<std::decay_t<F>>::destroy}; }
+template <class F> context keep(F &&function) { return {new std::decay_t<F>(std::forward<F>(function)), destroy<std::decay_t<F>>}; }
 template <class F, class R = void, class... A> R call_kept(void *function, A... arguments) noexcept {
     return (*static_cast<std::decay_t<F> *>(function))(arguments...);
 }
 
 // A result is always on the heap, since its drop cannot tell a value from an exception. An exception has one type
 // for all futures, since continuations borrow it.
-struct ending {
+struct ending : pooled {
     std::exception_ptr exception;
 
     explicit ending(std::exception_ptr thrown = nullptr) noexcept : exception(std::move(thrown)) {}
@@ -147,7 +168,7 @@ template <class T> struct outcome final : ending {
     static auto &value_of(void *result) { return static_cast<outcome *>(static_cast<ending *>(result))->value; }
 };
 
-constexpr pool_drop drop_ending = box<ending>::destroy;
+constexpr pool_drop drop_ending = destroy<ending>;
 constexpr int threw = -0x7fff0001;
 
 template <class T, class F> int capture(void **result, F &&function) noexcept {
@@ -156,7 +177,10 @@ template <class T, class F> int capture(void **result, F &&function) noexcept {
         else *result = static_cast<ending *>(new outcome<T>(function()));
         return 0;
     } catch (...) {
-        *result = new (std::nothrow) ending(std::current_exception());
+        try {
+            *result = new ending(std::current_exception());
+        } catch (const std::bad_alloc &) {
+        }
         return threw;
     }
 }
@@ -468,16 +492,11 @@ class pool {
 
     /** Runs a task with no future. If it throws, the program ends, as with std::thread. */
     template <class F, class... A> void execute(F &&function, A &&...arguments) const {
-        using bound = decltype(detail::bind(std::forward<F>(function), std::forward<A>(arguments)...));
-        using box = detail::box<bound>;
-        bound task = detail::bind(std::forward<F>(function), std::forward<A>(arguments)...);
-        if constexpr (!box::is_inline && std::is_trivially_copyable_v<bound> && sizeof task <= POOL_COPY_LIMIT && alignof(bound) <= 8) {
-            call(pool_execute_copy, [](void *copy) noexcept { (*static_cast<bound *>(copy))(); }, &task, sizeof task);
-        } else {
-            detail::context owned(box::make(std::move(task)), box::drop);
-            auto run = [](void *ctx) noexcept { box::use(ctx, [](bound &each) { each(); }); };
-            owned.give(pool_execute_full(native_handle(), run, owned.pointer, owned.drop));
-        }
+        auto task = detail::bind(std::forward<F>(function), std::forward<A>(arguments)...);
+        using box = detail::box<decltype(task)>;
+        detail::context owned(box::make(std::move(task)), box::drop);
+        auto run = [](void *ctx) noexcept { box::use(ctx, [](auto &each) { each(); }); };
+        owned.give(pool_execute_full(native_handle(), run, owned.pointer, owned.drop));
     }
 
     template <class F, class... A> auto submit(F &&function, A &&...arguments) const {

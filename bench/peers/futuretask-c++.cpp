@@ -4,6 +4,7 @@
 using namespace bench;
 
 struct Pool {
+    static constexpr bool is_recursive = true;
     futuretask::pool pool;
 
     explicit Pool(int workers) : pool(workers) {}
@@ -11,6 +12,29 @@ struct Pool {
     void execute(Runnable function, void *ctx) { pool.execute([=] { function(ctx); }); }
     futuretask::future<intptr_t> submit(Callable function, intptr_t n) { return pool.submit([=] { return function(n); }); }
     static intptr_t get(futuretask::future<intptr_t> &future) { return future.get(); }
+
+    void group(long count, Runnable function) {
+        futuretask::group group(pool);
+        for (long i = 0; i < count; i++) group.submit([=] { function(nullptr); });
+    }
+
+    template <class F, class G> void fork_join(F submitted, G own) {
+        futuretask::group group(pool);
+        group.submit(submitted), own();
+    }
+
+    template <class F> void fork_all(int count, F body) {
+        futuretask::group group(pool);
+        for (int i = 0; i < count; i++) group.submit([&body, i] { body(i); });
+    }
+
+    long chain(long count) {
+        auto first = futuretask::make_promise<intptr_t>();
+        auto last = first.then(pool, [](intptr_t n) { return successor(n); });
+        for (long i = 1; i < count; i++) last = last.then(pool, [](intptr_t n) { return successor(n); });
+        first.set_value(0);
+        return get(last);
+    }
 };
 
 int main(int argc, char **argv) { return run<Pool>(argc, argv); }

@@ -50,7 +50,7 @@ impl Group {
         if let Some(listener) = on_failure {
             member.listen(local, listener);
         }
-        let unqueued = (!executor.try_queue(local, *member)).then(|| member.clone());
+        let unqueued = (!executor.try_queue(local, Offer::Private(*member))).then(|| member.clone());
         let is_due_a_sweep = state.members.add(member);
         Group::announce(local, state);
         let result = unqueued.map_or(Ok(()), |member| self.execute(local, executor, member));

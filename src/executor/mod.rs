@@ -7,15 +7,15 @@ pub use completions::Completions;
 pub use invoke::{invoke_all, invoke_any, stop};
 
 use crate::error::{Error, Result};
-use crate::task::{Handle, Hook, Local, Offer, Patience, Task, Work};
+use crate::task::{Handle, Hook, Local, Offer, Patience, Runnable, Work};
 
 pub trait Executor {
     /// Takes on the duty to run or cancel the task, or fails and leaves it untouched.
     fn execute(&self, local: &Local, offer: Offer) -> Result;
 
     /// As [`Executor::execute`], if that needs no decision and no user code, so the caller may hold a lock. False if
-    /// it does. The task is a private one.
-    fn try_queue(&self, _: &Local, _: Task) -> bool {
+    /// it does. The offer is bare or private.
+    fn try_queue(&self, _: &Local, _: Offer) -> bool {
         false
     }
 
@@ -87,6 +87,17 @@ pub fn submit_by(local: &Local, work: Work, execute: impl FnOnce(Offer) -> Resul
         Err(refusal) if task.disown(local) => Err(refusal),
         _ => Ok(task),
     }
+}
+
+/// As [`submit`], for a runnable that nobody will ask about.
+#[inline(always)]
+pub fn submit_and_forget(executor: &impl Executor, local: &Local, work: Work) -> Result {
+    let parcel = Runnable::wrap(local, work)?;
+    if executor.try_queue(local, Offer::Bare(parcel)) {
+        return Ok(());
+    }
+    let execute = |offer| executor.execute_on(local, offer, &Terms::USUAL);
+    submit_by(local, parcel.into_work(local), execute).map(|task| task.release(local))
 }
 
 /// Executes `offers` in order until one is refused. Returns how many were accepted, and why no more.

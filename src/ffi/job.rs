@@ -6,7 +6,7 @@ use super::service::{Service, executor, with_scheduler};
 use super::status::{POOL_OK, pool_status};
 use super::types::{future_t, pool_drop, pool_job_t, pool_t};
 use crate::error::{Error, Result, Status};
-use crate::executor::{Delegate, Executor};
+use crate::executor::{Delegate, Executor, Terms};
 use crate::pool::Rejection;
 use crate::task::{Handle, Offer, Task};
 use std::ffi::c_void;
@@ -116,7 +116,7 @@ pub extern "C" fn pool_job_cancel(job: *mut pool_job_t) -> pool_status {
 pub unsafe extern "C" fn pool_execute_job(pool: *mut pool_t, job: *mut pool_job_t) -> pool_status {
     status(|local| {
         let (executor, task) = (executor(pool)?, end_loan(job)?);
-        executor.execute(local, Offer::Known(*task)).inspect_err(|_| _ = task.lend())
+        executor.execute_on(local, Offer::Known(*task), &Terms::USUAL).inspect_err(|_| _ = task.lend())
     })
 }
 

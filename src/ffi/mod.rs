@@ -18,6 +18,7 @@ mod hooks;
 mod job;
 mod pool;
 mod service;
+mod small;
 mod status;
 mod submit;
 mod thread;

@@ -10,7 +10,7 @@ use crate::executor::{Delegate, Executor, Terms};
 use crate::pool::Pool;
 use crate::sync::Shared;
 use crate::sys::process::SetUp;
-use crate::task::{HomeId, Local, Offer, Task};
+use crate::task::{HomeId, Local, Offer};
 use std::sync::OnceLock;
 
 pub enum Service {
@@ -89,10 +89,10 @@ impl Executor for Service {
     }
 
     #[inline(always)]
-    fn try_queue(&self, local: &Local, task: Task) -> bool {
+    fn try_queue(&self, local: &Local, offer: Offer) -> bool {
         let Service::Pool(lineage) = self else { return false };
         let Ok(scheduler) = lineage.scheduler.get() else { return false };
-        scheduler.pool.try_queue(local, task)
+        scheduler.pool.try_queue(local, offer)
     }
 
     fn execute_some(

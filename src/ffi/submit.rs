@@ -7,10 +7,11 @@ use super::service::executor;
 use super::status::pool_status;
 use super::types::{future_t, pool_callable, pool_drop, pool_runnable, pool_t, pool_task_t};
 use crate::error::{Result, error};
-use crate::executor::{Executor, Terms, execute_all, invoke_all, invoke_any, submit, submit_all, submit_by};
-use crate::task::{Body, Handle, Local, Offer, Progress, Runnable, Work};
+use crate::executor::{
+    Executor, Terms, execute_all, invoke_all, invoke_any, submit, submit_all, submit_and_forget, submit_by,
+};
+use crate::task::{Body, Local, Offer, Progress, Runnable, Work};
 use std::ffi::c_void;
-use std::mem::MaybeUninit;
 
 #[inline(always)]
 unsafe fn execute(
@@ -23,8 +24,7 @@ unsafe fn execute(
     let (executor, function) = (executor(pool)?, required(function, &"function")?);
     match drop {
         None => executor.execute(local, Offer::Bare(Runnable::new(function, ctx))),
-        Some(_) => submit(executor, local, Work::new(Body::Runnable(function), ctx, drop, None))
-            .map(|task| task.release(local)),
+        Some(_) => submit_and_forget(executor, local, Work::new(Body::Runnable(function), ctx, drop, None)),
     }
 }
 
@@ -51,31 +51,6 @@ pub unsafe extern "C" fn pool_execute_full(
     drop_ctx: pool_drop,
 ) -> pool_status {
     status(|local| execute(local, pool, function, ctx, drop_ctx))
-}
-
-/// The most that pool_execute_copy() copies.
-pub const POOL_COPY_LIMIT: usize = 32;
-
-/// As pool_execute(), but `function` gets a pointer to a copy of `size` bytes of `data`, aligned to 8. That is much
-/// cheaper than a context which one thread allocates and another frees. A `size` above POOL_COPY_LIMIT is POOL_INVALID.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn pool_execute_copy(
-    pool: *mut pool_t,
-    function: pool_runnable,
-    data: *const c_void,
-    size: usize,
-) -> pool_status {
-    status(|local| {
-        let (executor, function) = (executor(pool)?, required(function, &"function")?);
-        if size > POOL_COPY_LIMIT {
-            return Err(error!(Invalid, "size ({}) is above the limit of {}", size, POOL_COPY_LIMIT));
-        }
-        let mut copy = MaybeUninit::<[u64; POOL_COPY_LIMIT / 8]>::uninit();
-        let data = slice(data.cast::<MaybeUninit<u8>>(), size, &"data")?;
-        data.as_ptr().copy_to_nonoverlapping(copy.as_mut_ptr().cast(), size);
-        let task = Handle::of_closure(local, None, move |_| (function(copy.as_mut_ptr().cast()), 0).1)?;
-        executor.execute(local, Offer::Private(*task)).map(|()| task.release(local))
-    })
 }
 
 /// As pool_execute(), for a task with an outcome. The caller releases the future with future_release().
@@ -160,7 +135,7 @@ pub unsafe extern "C" fn pool_execute_future(pool: *mut pool_t, future: *mut fut
     status(|local| {
         let (executor, task) = (executor(pool)?, handles::task(future)?);
         task.check_runnable()?;
-        executor.execute(local, Offer::Known(*task.share()))
+        executor.execute_on(local, Offer::Known(*task.share()), &Terms::USUAL)
     })
 }
 

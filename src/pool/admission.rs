@@ -6,7 +6,7 @@ use super::view::stamp;
 use crate::error::{Result, error};
 use crate::executor::{Executor, IfFull, Terms};
 use crate::sync::{Guard, now};
-use crate::task::{Local, Offer, Task};
+use crate::task::{Local, Offer, Runnable};
 
 /// Tasks of a batch admitted under one lock. Workers can start on them while the next lot is queued.
 const BATCH: usize = 256;
@@ -24,10 +24,13 @@ impl Executor for Pool {
     }
 
     #[inline(always)]
-    fn try_queue(&self, local: &Local, task: Task) -> bool {
-        let offer = Offer::Private(task);
+    fn try_queue(&self, local: &Local, offer: Offer) -> bool {
         if self.view.is_on() {
-            offer.set_stamp(stamp(local, now()));
+            let stamp = stamp(local, now());
+            if let Offer::Bare(runnable) = offer {
+                return self.queue_stamped(runnable, stamp);
+            }
+            offer.set_stamp(stamp);
         }
         let is_queued = offer.move_in(self.id).is_ok() && self.queue_easily(local, offer).is_ok();
         if !is_queued {
@@ -81,16 +84,24 @@ impl Pool {
         Ok(())
     }
 
+    /// False unless that is easy.
+    #[inline(never)]
+    fn queue_stamped(&self, runnable: Runnable, stamp: u64) -> bool {
+        let mut intake = self.intake.lock();
+        let is_queued = intake.only_queues() && intake.inbox.try_push_stamped(runnable, stamp);
+        if is_queued {
+            Pool::unlock_and_summon(intake);
+        }
+        is_queued
+    }
+
     /// The time of submission goes in the queue if that is easy, and otherwise in the task's cell, made if need be.
     #[inline(never)]
     fn execute_observed(&self, local: &Local, offer: Offer, terms: &Terms) -> Result {
         let stamp = stamp(local, now());
-        if let (Offer::Bare(runnable), 0) = (offer, terms.priority) {
-            let mut intake = self.intake.lock();
-            if intake.only_queues() && intake.inbox.try_push_stamped(runnable, stamp) {
-                Pool::unlock_and_summon(intake);
-                return Ok(());
-            }
+        if matches!(offer, Offer::Bare(runnable) if terms.priority == 0 && self.queue_stamped(runnable, stamp))
+        {
+            return Ok(());
         }
         let made = offer.task().is_none().then(|| offer.to_handle(local)).transpose()?;
         let offer = made.as_ref().map_or(offer, |task| Offer::Private(**task));

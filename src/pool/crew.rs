@@ -1,6 +1,6 @@
 //! Who the workers are, what each is doing, and which one to wake. All of it is under the intake's lock.
 
-use super::queue::Lane;
+use super::lane::Lane;
 use super::stats::Tally;
 use crate::error::Result;
 use crate::sync::{JoinHandle, Lock, Shared};

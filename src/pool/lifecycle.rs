@@ -57,7 +57,7 @@ impl Pool {
                 locked.settle(local);
                 let task = match ready {
                     Ready::Task(claim) => claim.give_back(local, scope),
-                    Ready::Bare(runnable) => Some(Handle::new(local, runnable.into())?),
+                    Ready::Bare(runnable) => Some(Handle::new(local, runnable.into_work(local))?),
                 };
                 if let Some(task) = task {
                     local.enter(scope, None, || take(task));
@@ -75,9 +75,7 @@ impl Pool {
             let doomed = ready.doom();
             locked.intake.holds += 1;
             drop(locked);
-            if let Some(doomed) = doomed {
-                doomed.finish(local, self.scope(Role::Chore));
-            }
+            doomed.finish(local, self.scope(Role::Chore));
             self.release_hold(local);
         }
     }

@@ -5,18 +5,16 @@
 
 use super::Pool;
 use super::ranks::Ranks;
-use super::state::{Intake, Locked};
+use super::state::Locked;
 use crate::error::{Result, error};
 use crate::sync::atomic::AtomicU64;
 use crate::sync::ring::{self, Reader, Watcher, Writer};
 use crate::sync::{Lock, Relaxed};
-use crate::task::{Job, Offer, Ready, Runnable, Task};
-use arrayvec::ArrayVec;
+use crate::task::{Job, Offer, Ready, Runnable};
 use crossbeam_utils::CachePadded;
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicBool;
 
-const LANE_CAPACITY: usize = 64;
 /// Fewer dead entries than this are not worth a sweep.
 const MIN_SWEEP: usize = 256;
 /// Entries of spare capacity that a pool keeps when its workers sleep (256 KiB), and while they work (16 MiB).
@@ -33,7 +31,7 @@ pub struct Inbox {
     pub entered: u64,
     /// A recent [`Front::left`], which is costly to read since workers keep writing it.
     left_at_least: u64,
-    open_lanes: usize,
+    pub open_lanes: usize,
     /// It has room for all that the open lanes can hold.
     overflow: VecDeque<Job>,
     /// If the pool has priorities, every entry is here instead.
@@ -146,42 +144,6 @@ impl Front {
     }
 }
 
-/// A worker's own tail of the queue, for the tasks that its tasks submit. It is open only while admission has
-/// nothing to decide and nobody to wake, so using it touches no memory that other threads do.
-#[derive(Default)]
-pub struct Lane {
-    is_open: bool,
-    jobs: ArrayVec<Job, LANE_CAPACITY>,
-    /// Tasks that the worker took back and ran.
-    pub taken_back: u64,
-}
-
-impl Lane {
-    #[inline]
-    pub fn has_room(&self) -> bool {
-        self.is_open && !self.jobs.is_full()
-    }
-
-    #[inline(always)]
-    pub fn push(&mut self, offer: Offer) {
-        if let Some(job) = offer.enqueue() {
-            self.jobs.push(job);
-        }
-    }
-
-    /// False if its entry is elsewhere.
-    #[inline]
-    pub fn remove(&mut self, task: Task) -> bool {
-        let Some(place) = self.jobs.iter().rposition(|job| job.is(task)) else { return false };
-        if place + 1 < self.jobs.len() {
-            self.jobs.copy_within(place + 1.., place);
-        }
-        self.jobs.pop();
-        self.taken_back += 1;
-        true
-    }
-}
-
 impl Inbox {
     #[inline(always)]
     pub fn reserve(&mut self, entries: usize) -> Result {
@@ -191,7 +153,7 @@ impl Inbox {
 
     /// Needs reserved room.
     #[inline(always)]
-    fn append(&mut self, job: Job) {
+    pub fn append(&mut self, job: Job) {
         self.entered += 1;
         self.append_uncounted(job);
     }
@@ -282,35 +244,6 @@ impl Inbox {
             if smaller.try_reserve(1).is_ok() {
                 self.overflow = smaller;
             }
-        }
-    }
-}
-
-impl Intake {
-    pub fn open_lane(&mut self, index: usize) -> Result {
-        if self.crew.desk(index).lane.lock().is_open {
-            self.close_lanes();
-        }
-        self.inbox.reserve((self.inbox.open_lanes + 1) * LANE_CAPACITY)?;
-        self.inbox.open_lanes += 1;
-        self.crew.desk(index).lane.lock().is_open = true;
-        Ok(())
-    }
-
-    #[inline]
-    pub fn close_lanes(&mut self) {
-        if self.inbox.open_lanes > 0 {
-            self.gather_lanes();
-        }
-    }
-
-    #[cold]
-    fn gather_lanes(&mut self) {
-        self.inbox.open_lanes = 0;
-        for desk in self.crew.desks() {
-            let mut lane = desk.lane.lock();
-            lane.is_open = false;
-            lane.jobs.drain(..).for_each(|job| self.inbox.append(job));
         }
     }
 }
@@ -411,17 +344,12 @@ impl Locked<'_> {
 
 #[cfg(all(test, not(loom)))]
 mod tests {
-    use super::{LANE_CAPACITY, Lane};
     use crate::task::{Handle, Local, Offer, Work};
-
-    fn tasks(count: usize) -> Vec<Handle> {
-        Local::with(|local| (0..count).map(|_| Handle::new(local, Work::PROMISE).unwrap()).collect())
-    }
 
     #[test]
     fn the_easy_push_never_allocates_and_the_ring_hides_nothing() {
         let (mut inbox, _, lookout) = super::new(false).unwrap();
-        let tasks = tasks(2000);
+        let tasks = Local::with(|local| [(); 2000].map(|()| Handle::new(local, Work::PROMISE).unwrap()));
         let mut offers = tasks.iter().map(|task| Offer::Private(**task));
         while inbox.try_push(offers.next().unwrap()) {}
         assert!(inbox.entered == 1024 && !inbox.has_hidden_entries() && lookout.ring.has_reached(1023));
@@ -444,18 +372,5 @@ mod tests {
             lookout.call(is_called);
             assert_eq!(lookout.is_called(), is_called);
         }
-    }
-
-    #[test]
-    fn a_lane_takes_tasks_while_it_is_open_and_gives_any_back() {
-        let (mut lane, tasks) = (Lane::default(), tasks(LANE_CAPACITY));
-        assert!(!lane.has_room());
-        lane.is_open = true;
-        for task in &tasks {
-            assert!(lane.has_room());
-            lane.push(Offer::Private(**task));
-        }
-        assert!(!lane.has_room() && lane.remove(*tasks[1]) && !lane.remove(*tasks[1]));
-        assert!(lane.jobs[1..].iter().zip(&tasks[2..]).all(|(job, task)| job.is(**task)));
     }
 }

@@ -57,7 +57,7 @@ impl Pool {
     }
 
     fn discard(&self, local: &Local, offer: Offer) -> Result {
-        if let Some(doomed) = offer.claim().and_then(Ready::doom) {
+        if let Some(doomed) = offer.claim().map(Ready::doom) {
             doomed.finish(local, self.scope(Role::Guest));
         }
         Ok(())
@@ -75,7 +75,7 @@ impl Pool {
                 drop(locked);
                 return self.discard(local, offer);
             };
-            doomed = evicted.doom();
+            doomed = Some(evicted.doom());
             locked.intake.tally.count(Exit::Cancelled);
             locked.intake.inbox.push(offer, terms.priority);
             result = Ok(());

@@ -45,6 +45,13 @@ impl<T> Shared<T> {
         Shared(unsafe { NonNull::new_unchecked(raw.cast()) })
     }
 
+    #[inline(never)]
+    unsafe fn free(&mut self) {
+        sanitizer::acquire(&self.counted().owners);
+        // SAFETY: the caller is the last owner, and the memory came from a box.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+    }
+
     #[inline]
     fn counted(&self) -> &Counted<T> {
         // SAFETY: this owner keeps the allocation alive.
@@ -74,9 +81,8 @@ impl<T> Drop for Shared<T> {
         sanitizer::release(owners);
         // Nobody can clone the last owner, so it need not count itself out.
         if owners.load(Ordering::Acquire) == 1 || owners.fetch_sub(1, Ordering::AcqRel) == 1 {
-            sanitizer::acquire(owners);
-            // SAFETY: that was the last owner, and the memory came from a box.
-            drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+            // SAFETY: that was the last owner.
+            unsafe { self.free() };
         }
     }
 }

@@ -8,7 +8,7 @@ use super::listeners::Listeners;
 use super::local::Local;
 use super::outcome::FailureHook;
 use super::state::{Phase, Snapshot, Stage};
-use super::work::Pointer;
+use super::work::{Pointer, Runnable};
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
@@ -131,7 +131,7 @@ impl Claim {
     pub fn doom(self) -> Doomed {
         let task = ManuallyDrop::new(self).0;
         let won = task.state().leave_new(task.token().generation(), Stage::Cancelled, |_| true).is_ok();
-        Doomed(task, won.then_some(Stage::Cancelled))
+        Doomed::Task(task, won.then_some(Stage::Cancelled))
     }
 
     /// Makes the task free-standing again, unless it has been cancelled meanwhile.
@@ -148,18 +148,28 @@ impl Claim {
 }
 
 impl Drop for Claim {
+    #[cold]
+    #[inline(never)]
     fn drop(&mut self) {
         Local::with(|local| Claim(self.0).doom().finish(local, Scope::NONE));
     }
 }
 
-/// A claimed task that counts as done, with the stage to publish unless another thread ended it.
+/// Work that counts as cancelled.
 #[must_use]
-pub struct Doomed(Task, Option<Stage>);
+pub enum Doomed {
+    Bare(Runnable),
+    /// With the stage to publish, unless another thread ended it.
+    Task(Task, Option<Stage>),
+}
 
 impl Doomed {
+    #[inline(never)]
     pub fn finish(self, local: &Local, scope: Scope<'_>) {
-        self.0.end_unrun(local, scope, self.1, || ());
+        match self {
+            Doomed::Bare(runnable) => local.enter(scope, None, || runnable.into_work(local).discard()),
+            Doomed::Task(task, stage) => task.end_unrun(local, scope, stage, || ()),
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use super::cell::Task;
 use super::claim::Claim;
 use super::frame::Scope;
 use super::home::{Exit, HomeId};
+use super::job::Ready;
 use super::listeners::Listener;
 use super::local::Local;
 use super::outcome::FailureHook;
@@ -117,7 +118,7 @@ impl Task {
             Some(claim)
         };
         if let Some(claim) = self.claim(Phase::Loose).or_else(from_queue) {
-            claim.run(local, Scope::NONE, None).publish().finish(local);
+            Ready::Task(claim).run(local, Scope::NONE, None);
         }
         Ok(())
     }

@@ -54,7 +54,7 @@ impl Handle {
     }
 
     /// Like dropping it, for a caller that has its `Local` at hand.
-    #[inline(always)]
+    #[inline(never)]
     pub fn release(self, local: &Local) {
         let task = ManuallyDrop::new(self).0;
         // Nobody else can reach it then, so the count need not be written.
@@ -98,6 +98,7 @@ impl Clone for Handle {
 }
 
 impl Drop for Handle {
+    #[inline(never)]
     fn drop(&mut self) {
         Local::with(|local| Handle(self.0).release(local));
     }

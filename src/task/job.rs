@@ -15,7 +15,7 @@ use crate::sync::table::Token;
 /// Work that is still the submitter's, who has a handle to its task.
 #[derive(Clone, Copy)]
 pub enum Offer {
-    /// It has no future and nothing to drop, so it needs no cell.
+    /// It has no future, so it needs no cell.
     Bare(Runnable),
     /// No other thread knows the task yet, which saves two atomic operations.
     Private(Task),
@@ -95,7 +95,7 @@ impl Offer {
 
     pub fn to_handle(self, local: &Local) -> Result<Handle> {
         match self {
-            Offer::Bare(runnable) => Handle::new(local, runnable.into()),
+            Offer::Bare(runnable) => Handle::new(local, runnable.into_work(local)),
             Offer::Known(task) if task.is_lent() => {
                 Err(error!(Invalid, "the future has been handed to an executor already"))
             }
@@ -176,6 +176,7 @@ pub enum Ready {
 }
 
 impl Ready {
+    #[inline(never)]
     pub fn run(self, local: &Local, scope: Scope<'_>, if_unread: Option<&FailureHook>) {
         match self {
             Ready::Bare(runnable) => local.enter(scope, None, || runnable.run()),
@@ -183,8 +184,11 @@ impl Ready {
         }
     }
 
-    /// As [`Claim::doom`]. A task without a cell just vanishes.
-    pub fn doom(self) -> Option<Doomed> {
-        if let Ready::Task(claim) = self { Some(claim.doom()) } else { None }
+    /// As [`Claim::doom`].
+    pub fn doom(self) -> Doomed {
+        match self {
+            Ready::Bare(runnable) => Doomed::Bare(runnable),
+            Ready::Task(claim) => claim.doom(),
+        }
     }
 }

@@ -25,10 +25,11 @@ mod job;
 mod listeners;
 mod local;
 mod outcome;
+mod parcel;
 mod signal;
 #[cfg_attr(loom, path = "slab_model.rs")]
 mod slab;
-mod spare;
+pub mod spare;
 mod state;
 mod thread;
 mod wait;

@@ -126,6 +126,8 @@ fn spill(free: &mut Vec<u32>, one_more: u32) {
 fn refill(free: &mut Vec<u32>) -> Result {
     free.try_reserve(BATCH)?;
     depot()?.lock().hand_out(free)?;
+    // Another thread may have freed them, and fetching many at once overlaps the waits.
+    free.iter().filter_map(|&index| cell(index)).for_each(|cell| memory::prefetch(cell));
     // Cells are popped, and rising addresses suit the prefetcher.
     free.reverse();
     Ok(())

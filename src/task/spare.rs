@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::local::Local;
+use super::slab;
 use crate::error::Result;
 use crate::sys::{memory::try_box, sanitizer};
 use std::mem::MaybeUninit;
@@ -48,7 +49,21 @@ pub unsafe fn take<T>(local: &Local, value: NonNull<T>) -> T {
         let place = value.byte_sub(std::mem::offset_of!(Borrowed<T>, value)).cast::<Borrowed<T>>();
         sanitizer::acquire(place.cast::<super::cell::Cell>().as_ref());
         let (index, value) = ((&raw const (*place.as_ptr()).index).read(), value.read());
+        (&raw mut (*place.as_ptr()).index).write(u32::MAX);
         local.cells.put(index);
         value
     }
+}
+
+/// Whether `value` looks as if it came from [`put`] and has not been taken.
+///
+/// # Safety
+/// It came from some allocator.
+#[inline]
+pub unsafe fn is_in_use<T>(value: NonNull<T>) -> bool {
+    let place =
+        value.as_ptr().wrapping_byte_sub(std::mem::offset_of!(Borrowed<T>, value)).cast::<Borrowed<T>>();
+    // SAFETY: the index is in the same cache line as `value`, so it is mapped.
+    let index = (place.addr() % 64 == 0).then(|| unsafe { (&raw const (*place).index).read() });
+    index.and_then(slab::cell).is_some_and(|cell| std::ptr::addr_eq(cell, place))
 }

@@ -148,9 +148,3 @@ impl Work {
         drop(Context { pointer: self.ctx, drop: self.drop_ctx });
     }
 }
-
-impl From<Runnable> for Work {
-    fn from(Runnable(function, ctx): Runnable) -> Work {
-        Work { body: Body::Runnable(function), ctx, ..Work::PROMISE }
-    }
-}
