@@ -220,7 +220,7 @@ impl Timers {
             if state.stage == Stage::Ended {
                 return;
             }
-            let is_for_the_drain = state.is_draining && next_due == Some(DROPPED);
+            let is_for_the_drain = state.is_draining && next_due == DROPPED;
             if let Some(timer) = (!is_for_the_drain).then(|| state.timetable.pop(time)).flatten() {
                 state.timetable.away += 1;
                 drop(state);
@@ -229,7 +229,7 @@ impl Timers {
                 continue;
             }
             drop(state);
-            let wait = next_due.map_or(u64::MAX, |due| if due == DROPPED { RETRY } else { due - time });
+            let wait = if next_due == DROPPED { RETRY } else { next_due - time };
             let has_changed =
                 |state: &State| state.stage == Stage::Ended || state.timetable.next_due() != next_due;
             let patience = Patience::of(wait.min(i64::MAX as u64) as i64).ignoring_interrupts();

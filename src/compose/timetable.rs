@@ -59,17 +59,17 @@ impl Timetable {
     /// True if it is now the first to be due.
     pub fn add(&mut self, timer: Timer) -> bool {
         self.timers.push(Reverse(timer));
-        self.next_due() == Some(timer.due)
+        self.next_due() == timer.due
     }
 
-    pub fn next_due(&self) -> Option<u64> {
-        Some(self.timers.peek()?.0.due)
+    /// `u64::MAX` if there is none. Comparing two `Option`s compiles to a branch that Memcheck reports.
+    pub fn next_due(&self) -> u64 {
+        self.timers.peek().map_or(u64::MAX, |first| first.0.due)
     }
 
     /// The first timer, if it is due by `time`. It may be dead.
     pub fn pop(&mut self, time: u64) -> Option<Timer> {
-        self.next_due().filter(|&due| due <= time)?;
-        Some(self.timers.pop()?.0)
+        (self.next_due() <= time).then(|| Some(self.timers.pop()?.0)).flatten()
     }
 
     /// Makes the timers that `is_chosen` due at once.
