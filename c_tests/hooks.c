@@ -83,6 +83,20 @@ TEST(a_failure_that_nobody_read_is_reported_at_its_last_release) {
     CHECK(log.unread == 11 && log.drops == 6 && joined.result_drops == 1);
 }
 
+static int never_continue(void *ctx, void *input, void **result) { return (void)ctx, (void)input, (void)result, abort(), 1; }
+
+TEST(a_failure_that_was_passed_on_is_reported_unless_it_was_read_there) {
+    for (int reads = 0; reads < 2; reads++) {
+        log_t log = {0};
+        pool_t *pool = build_logged(configure(1, 1, POOL_UNBOUNDED, POOL_REJECT_ERROR), &log);
+        probe_t failing = {.error = 6};
+        future_t *first = submit(pool, &failing), *next;
+        OK(future_then(first, pool, never_continue, NULL, NULL, NULL, &next) || future_release(first) || pool_free(pool));
+        CHECK(log.unread == 0 && (!reads || future_error(next) == 6));
+        CHECK(future_release(next) == POOL_OK && log.unread == (reads ? 0 : 6));
+    }
+}
+
 TEST(an_unread_failure_of_a_task_that_its_caller_ran_is_reported_too) {
     log_t log = {0};
     pool_t *pool = build_logged(configure(1, 1, 0, POOL_REJECT_CALLER_RUNS), &log);

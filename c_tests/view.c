@@ -83,7 +83,7 @@ TEST(a_workers_task_is_shown_by_name_with_its_age) {
 }
 
 TEST(a_trace_holds_the_last_tasks_and_their_names_stay_text) {
-    char *names[] = {"forgotten", "\"},{\\ \n\t%s{}", "caf\xc3\xa9 \xff", "0123456789012345678901234567890123456789012345678901234567890\xe2\x82\xac"};
+    char *names[] = {"forgotten", "\"},{\\ \n\r\t\x01%s{}", "caf\xc3\xa9 \xff", "0123456789012345678901234567890123456789012345678901234567890\xe2\x82\xac"};
     char scratch[] = "/tmp/futuretask-trace-XXXXXX", text[8192] = "";
     close(mkstemp(scratch));
     const char *path = getenv("TRACE_FILE") ? getenv("TRACE_FILE") : scratch;
@@ -95,6 +95,6 @@ TEST(a_trace_holds_the_last_tasks_and_their_names_stay_text) {
     OK(pool_write_trace(pool, path) || pool_free(pool));
     FILE *file = fopen(path, "r");
     CHECK(fread(text, 1, sizeof text - 1, file) > 0 && fclose(file) == 0 && unlink(scratch) == 0);
-    CHECK(!strstr(text, "forgotten") && strstr(text, "\"\\u0022},{\\u005c \\u000a\\u0009%s{}\"") && strstr(text, "caf\xc3\xa9 \xef\xbf\xbd\""));
+    CHECK(!strstr(text, "forgotten") && strstr(text, "\"\\\"},{\\\\ \\n\\r\\t\\u0001%s{}\"") && strstr(text, "caf\xc3\xa9 \xef\xbf\xbd\""));
     CHECK(strstr(text, "67890\",") && strstr(text, "\"ph\":\"s\"") && strstr(text, "\"worker 0\""));
 }

@@ -626,7 +626,8 @@ pool_status pool_invoke_any(struct pool_t *pool,
 
 /**
  * Blocks until the future is done, and lends its result, or after POOL_FAILED its error detail. The loan lasts
- * until the last release or a future_take(). A worker runs the task itself if it is queued in its own pool.
+ * until the last release or a future_take(). A worker runs the task itself, and any that it awaits, if they are
+ * queued in its own pool.
  *
  * Returns POOL_OK, POOL_FAILED, POOL_CANCELLED, POOL_INTERRUPTED, POOL_DEADLOCK (from inside the task),
  * POOL_NO_RESOURCES (no stack left to run it on), POOL_FORKED or POOL_INVALID.
@@ -754,7 +755,8 @@ POOL_MUST_USE struct future_t *future_new_promise(pool_drop drop_result);
 /**
  * Runs the task on this thread, unless it has started or is done. A queued task leaves its queue.
  *
- * Returns POOL_OK (however the task ended), POOL_FORKED or POOL_INVALID (also for a promise).
+ * Returns POOL_OK (however the task ended), POOL_FORKED or POOL_INVALID (also for a promise, or a continuation
+ * that has no input yet).
  */
 pool_status future_run(struct future_t *future);
 

@@ -46,7 +46,8 @@ fn get(local: &Local, future: *mut future_t, timeout: i64, take: bool, out: Out<
 }
 
 /// Blocks until the future is done, and lends its result, or after POOL_FAILED its error detail. The loan lasts
-/// until the last release or a future_take(). A worker runs the task itself if it is queued in its own pool.
+/// until the last release or a future_take(). A worker runs the task itself, and any that it awaits, if they are
+/// queued in its own pool.
 ///
 /// Returns POOL_OK, POOL_FAILED, POOL_CANCELLED, POOL_INTERRUPTED, POOL_DEADLOCK (from inside the task),
 /// POOL_NO_RESOURCES (no stack left to run it on), POOL_FORKED or POOL_INVALID.
@@ -241,7 +242,8 @@ pub unsafe extern "C" fn future_new_promise(drop_result: pool_drop) -> *mut futu
 
 /// Runs the task on this thread, unless it has started or is done. A queued task leaves its queue.
 ///
-/// Returns POOL_OK (however the task ended), POOL_FORKED or POOL_INVALID (also for a promise).
+/// Returns POOL_OK (however the task ended), POOL_FORKED or POOL_INVALID (also for a promise, or a continuation
+/// that has no input yet).
 #[unsafe(no_mangle)]
 pub extern "C" fn future_run(future: *mut future_t) -> pool_status {
     status(|local| task(future)?.share().run(local))

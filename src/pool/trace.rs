@@ -12,7 +12,8 @@ pub struct Event {
     pub worker: usize,
     pub started_at: u64,
     pub ran: u64,
-    /// The submitter's track and the time, unless it was queued before observing began.
+    /// The submitter's track and the time, unless it was queued before observing began. It is before the start,
+    /// or the arrow could end at its own mark.
     pub submission: Option<(u16, u64)>,
     pub name: Name,
 }
@@ -30,7 +31,12 @@ struct Escaped<'a>(&'a str);
 impl Display for Escaped<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.chars().try_for_each(|letter| match letter {
-            '"' | '\\' | '\0'..='\x1f' => write!(out, "\\u{:04x}", u32::from(letter)),
+            // Perfetto shows the long form as it is written.
+            '"' | '\\' => write!(out, "\\{letter}"),
+            '\n' => out.write_str("\\n"),
+            '\r' => out.write_str("\\r"),
+            '\t' => out.write_str("\\t"),
+            '\0'..='\x1f' => write!(out, "\\u{:04x}", u32::from(letter)),
             _ => out.write_char(letter),
         })
     }

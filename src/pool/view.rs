@@ -125,7 +125,7 @@ impl Stopwatch {
             let submission = self
                 .stamp
                 .zip(queued)
-                .map(|(stamp, queued)| (stamp as u16, started_at.saturating_sub(queued)));
+                .map(|(stamp, queued)| (stamp as u16, started_at.saturating_sub(queued.max(1))));
             pages.prepare();
             pool.keep(Event { worker, started_at, ran, submission, name: pages.name });
         }

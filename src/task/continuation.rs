@@ -107,7 +107,6 @@ impl Task {
 
     /// Ends a continuation that is still awaiting with the error code of `failed`, whose detail it then lends.
     pub fn fail_like(self, local: &Local, failed: Task) {
-        failed.state().mark_read();
         let origin = failed.origin().unwrap_or(failed).retain().ok();
         let is_awaiting = |state: Snapshot| state.is_in(Phase::Awaiting);
         self.end_from_outside(local, Stage::Completing, is_awaiting, |_| {

@@ -9,6 +9,7 @@
 //! 4. The outcome shares its memory with the body. It is written only by the thread that entered COMPLETING,
 //!    so a reader of the body looks *afterwards* whether the task is still NEW.
 //! 5. The listeners belong to whoever has locked `state`, and nobody else changes that meanwhile.
+//!    Leaving NEW takes that lock until the outcome is published, unless user code runs in between.
 //! 6. A queued task has a [`Home`], which cannot go away until it has been told that the task left.
 //! 7. A cancel's interrupt is a bit in the task's own `state`, not in a thread, so it can reach no other task.
 

@@ -110,12 +110,11 @@ impl Task {
 
     #[cold]
     fn failure(self, take: bool) -> Outcome {
-        self.state().mark_read();
-        let detail = match self.origin() {
-            // It is only borrowed.
-            Some(_) if take => Pointer::NULL,
-            origin => origin.unwrap_or(self).read_result(take),
-        };
+        let origin = self.origin();
+        let owner = origin.unwrap_or(self);
+        owner.state().mark_read();
+        // What is only borrowed cannot be taken.
+        let detail = if take && origin.is_some() { Pointer::NULL } else { owner.read_result(take) };
         Outcome::Failure { error: self.read_error(), detail }
     }
 
