@@ -59,6 +59,22 @@ TEST(each_task_without_a_future_keeps_its_time_of_submission_through_sweeps) {
     CHECK(ran == TASKS && least > 4900 * POOL_MICROSECOND && above_half > 24500 * POOL_MICROSECOND);
 }
 
+TEST(a_task_queued_just_after_the_switch_has_its_own_time) {
+    pool_t *pool = pool_new(1);
+    plug_t first = {0}, second = {0};
+    int64_t queued;
+    plug_workers(pool, &first, 1);
+    OK(pool_start_observing(pool, 0) || pool_execute(pool, plug_run, &second) || pool_stop_observing(pool));
+    open_gate(&first.gate);
+    EVENTUALLY(second.arrived);
+    OK(pool_sleep(20 * POOL_MILLISECOND) || pool_start_observing(pool, 0));
+    int64_t began = now_ns();
+    OK(pool_execute(pool, nothing, NULL) || pool_sleep(2 * POOL_MILLISECOND));
+    open_gate(&second.gate);
+    OK(pool_wait_idle(pool, POOL_FOREVER) || pool_get_percentile(pool, 100, &queued, NULL) || pool_free(pool));
+    CHECK(queued > 1980 * POOL_MICROSECOND && queued * 99 / 100 <= now_ns() - began);
+}
+
 static plug_t plug;
 
 static int outer(void *pool, void **result) {

@@ -95,6 +95,10 @@ template <size_t Size, size_t Alignment> void pass_through(const pool &workers) 
 TEST(captures_and_values_of_any_size_and_alignment) {
     pool workers(1);
     pass_through<1, 1>(workers), pass_through<32, 16>(workers), pass_through<33, 1>(workers), pass_through<48, 8>(workers);
+    struct wary {
+        ~wary() noexcept(false) {}
+    };
+    CHECK(workers.submit([] { return wary{}; }).wait_for({}));
     pass_through<49, 1>(workers), pass_through<1, 32>(workers), pass_through<1000, 128>(workers);
 }
 

@@ -165,6 +165,8 @@ template <class T> struct outcome final : ending {
     std::conditional_t<std::is_void_v<T>, std::nullptr_t, T> value;
 
     template <class... A> explicit outcome(A &&...parts) : value(std::forward<A>(parts)...) {}
+    // For a T whose destructor is declared to throw.
+    ~outcome() noexcept override {}
     static auto &value_of(void *result) { return static_cast<outcome *>(static_cast<ending *>(result))->value; }
 };
 

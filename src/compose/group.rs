@@ -51,13 +51,11 @@ impl Group {
             member.listen(local, listener);
         }
         let unqueued = (!executor.try_queue(local, Offer::Private(*member))).then(|| member.clone());
-        let is_due_a_sweep = state.members.add(member);
+        // A waiter may free the group as soon as the lock is free, if the task is queued.
+        let stopped = state.members.add(member).then(|| state.members.sweep());
         Group::announce(local, state);
-        let result = unqueued.map_or(Ok(()), |member| self.execute(local, executor, member));
-        if is_due_a_sweep {
-            self.sweep(local);
-        }
-        result
+        drop(stopped);
+        unqueued.map_or(Ok(()), |member| self.execute(local, executor, member))
     }
 
     #[inline(never)]
@@ -87,12 +85,6 @@ impl Group {
                 }
             }
         })
-    }
-
-    #[cold]
-    fn sweep(&self, local: &Local) {
-        let stopped = self.0.state.lock().members.sweep();
-        stopped.into_iter().for_each(|member| member.release(local));
     }
 
     /// Cancels and interrupts its tasks, and refuses new ones from now on.

@@ -104,6 +104,7 @@ impl Members {
     }
 
     /// Takes out every member that has stopped, so that a group which nobody waits for does not grow.
+    #[cold]
     pub fn sweep(&mut self) -> Vec<Handle> {
         let mut stopped = Vec::new();
         if stopped.try_reserve(self.tasks.len()).is_ok() {

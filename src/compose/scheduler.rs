@@ -165,8 +165,10 @@ impl Timers {
 
     fn add(&self, mut state: Guard<'_, State>, timer: Timer) {
         if state.timetable.add(timer) {
+            // The task may run, and free the pool, as soon as the lock is free.
+            let timers = self.clone();
             drop(state);
-            self.0.changed.notify_all();
+            timers.0.changed.notify_all();
         }
     }
 

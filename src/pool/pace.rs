@@ -71,12 +71,11 @@ impl Worker {
                 if habits.position.replace(position + 1) == position { habits.streak.get() + 1 } else { 1 };
             if let Some(ready) = front.pop(&mut outlet, streak > 2) {
                 habits.streak.set(streak);
-                if IS_OBSERVED {
-                    self.notes.stamp.set(outlet.stamp());
-                    if outlet.position() > position + 2 {
-                        // It has passed over dead entries.
-                        self.notes.forget_time();
-                    }
+                // Even if it is not observed, since that may have changed by the time that the task starts.
+                self.notes.stamp.set(outlet.stamp());
+                if IS_OBSERVED && outlet.position() > position + 2 {
+                    // It has passed over dead entries.
+                    self.notes.forget_time();
                 }
                 return Some(ready);
             }
