@@ -214,6 +214,30 @@ TEST(a_lone_worker_runs_all_that_its_wait_depends_on_and_nothing_else) {
     EQUAL(stranger.runs, 1);
 }
 
+static int outrun_a_loser(void *loser, void **result) {
+    future_t *winner = pool_submit(lone, echo, NULL), *sleeper = submit(lone, loser);
+    future_t *race = both(winner, then(then(retained(sleeper), lone, add_one, NULL), lone, add_one, NULL), true);
+    EQUAL(value_of(then(both(race, later(elsewhere, 0), false), lone, add_one, NULL)), 1);
+    CHECK(future_cancel(sleeper, true) && future_release(sleeper) == POOL_OK);
+    return echo(NULL, result);
+}
+
+static int hedge(void *slow, void **result) {
+    future_t *sleeper = submit(lone, slow);
+    EQUAL(value_of(both(retained(sleeper), later(elsewhere, 0), true)), 1);
+    CHECK(future_cancel(sleeper, true) && finish(sleeper) == POOL_CANCELLED);
+    return echo(NULL, result);
+}
+
+TEST(a_waiting_worker_leaves_alone_what_has_lost_a_race_or_has_a_free_worker) {
+    probe_t loser = {.sleeps = true};
+    lone = pool_new(1), elsewhere = pool_new(1);
+    OK(run_on(lone, outrun_a_loser, &loser) || pool_set_threads(lone, 2, 2) || pool_prestart(lone, 1, NULL));
+    EQUAL(loser.runs, 0);
+    for (int round = 0; round < 20; round++) OK(pool_wait_idle(lone, POOL_FOREVER) || run_on(lone, hedge, &(probe_t){.sleeps = true}));
+    OK(pool_free(lone) || pool_free(elsewhere));
+}
+
 static int expect_to_give_up(void *future, void **result) {
     pool_status status = future_get(future, NULL);
     *result = NUMBER(status);

@@ -54,6 +54,31 @@ static void set_and_cancel_timers(pool_t *pool) {
     }
 }
 
+static future_t *stop_signal;
+
+static int never_continue(void *ctx, void *input, void **result) { return (void)ctx, (void)input, (void)result, abort(), 1; }
+
+static int race_the_signal(void *pool, void **result) {
+    pool_completions_t *completions = pool_completions_new();
+    for (int i = 0; i < 30000; i++) {
+        future_t *inputs[] = {stop_signal, pool_submit(pool, echo, NULL)}, *any, *next;
+        OK(future_any_of(inputs, 2, &any));
+        OK(i % 2 ? future_get(any, NULL) : pool_completions_add(completions, any, NULL) || pool_completions_take(completions, POOL_FOREVER, NULL, NULL));
+        OK(future_then(stop_signal, pool, never_continue, NULL, NULL, NULL, &next) || !future_cancel(next, false));
+        OK(future_release(inputs[1]) || future_release(any) || future_release(next));
+    }
+    return pool_completions_free(completions) || echo(NULL, result);
+}
+
+static void race_on_a_worker(pool_t *pool) { OK(run_on(pool, race_the_signal, pool)); }
+
+TEST(a_future_that_lives_long_does_not_collect_the_races_that_it_lost) {
+    pool_t *pool = pool_new(1);
+    stop_signal = future_new_promise(NULL);
+    check_no_growth(race_on_a_worker, pool);
+    OK(future_release(stop_signal) || pool_free(pool));
+}
+
 static void time_out(pool_t *pool) {
     future_t *future = pool_submit(pool, echo, NULL);
     for (int i = 0; i < 30000; i++) EQUAL(future_get_timeout(future, 100, NULL), POOL_TIMEOUT);

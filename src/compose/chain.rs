@@ -19,14 +19,16 @@ pub fn then(
     Handle::reserve(local, 2)?;
     let next = Handle::after(local, first, work)?;
     // It holds neither task: a handle to `first` would keep a broken promise from ending.
-    let waiting = *next;
-    let resume = move |local: &Local, first: Handle, free_in: Option<HomeId>| match home {
-        Some(home) if Some(home) == free_in && first.has_stopped_well() => {
-            waiting.feed_and_claim(local, first, home)
-        }
-        _ => (pass_to(local, first, waiting, execute), None).1,
-    };
-    first.listen(local, Listener::with_successor(local, || resume)?);
+    let token = next.token();
+    let resume =
+        move |local: &Local, first: Handle, free_in: Option<HomeId>| match (Task::named(token)?, home) {
+            (waiting, Some(home)) if Some(home) == free_in && first.has_stopped_well() => {
+                waiting.feed_and_claim(local, first, home)
+            }
+            (waiting, _) => (pass_to(local, first, waiting, execute), None).1,
+        };
+    first.prune(local);
+    first.listen(local, Listener::on_behalf_of(local, token, || resume)?);
     Ok(next)
 }
 
@@ -77,7 +79,7 @@ fn combine(
     let shared = Shared::new(|| (combined.clone(), AtomicUsize::new(successes))).inspect_err(give_up)?;
     for (index, task) in tasks.enumerate() {
         let (shared, index) = (shared.clone(), Pointer(std::ptr::without_provenance_mut(index)));
-        let count = move |local: &Local, task: Handle| {
+        let count = move |local: &Local, task: Handle, _| {
             let (combined, missing) = &*shared;
             match (!combined.is_done()).then(|| task.outcome(false)).flatten() {
                 Some(Outcome::Value(_)) if missing.fetch_sub(1, AcqRel) == 1 => {
@@ -87,8 +89,12 @@ fn combine(
                 Some(Outcome::Cancelled) => combined.cancel(local, false),
                 _ => false,
             };
+            local.enter(Scope::NONE, None, || task.release(local));
+            None
         };
-        let listener = task.check_not_forked().and_then(|()| Listener::new(local, || count));
+        let listener =
+            task.check_not_forked().and_then(|()| Listener::on_behalf_of(local, combined.token(), || count));
+        task.prune(local);
         task.listen(local, listener.inspect_err(give_up)?);
     }
     Ok(combined)

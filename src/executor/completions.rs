@@ -139,15 +139,15 @@ impl Completions {
             home.inspect(|_| self.0.entrance.lock().helpers -= 1);
             match found? {
                 Ok(completion) => return Ok(completion),
-                Err((queued, home)) => _ = queued?.help(local, home)?,
+                Err((queued, home)) => queued?.help_or_prune(local, home)?,
             }
         }
     }
 
     fn next_in(&self, home: HomeId) -> Result<Option<Task>> {
         let this = self.clone();
-        let on_news = move |task| {
-            this.0.entrance.lock().backlog.take_back(task);
+        let on_news = move |entry| {
+            this.0.entrance.lock().backlog.take_back(entry);
             this.0.changed.notify_all();
         };
         self.0.entrance.lock().backlog.next_in(home, on_news)

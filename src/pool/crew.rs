@@ -81,6 +81,12 @@ impl Crew {
         self.idle.len() + (self.summoned + self.starting + self.retiring) as usize
     }
 
+    /// The free workers that are in no hook.
+    #[inline]
+    pub fn outside_hooks(&self) -> usize {
+        self.idle.len() + self.summoned as usize
+    }
+
     pub fn busy(&self) -> usize {
         self.size() - self.free()
     }
@@ -88,7 +94,7 @@ impl Crew {
     /// Whether no worker is in a task or a hook.
     #[inline]
     pub fn is_quiet(&self) -> bool {
-        self.idle.len() + self.summoned as usize == self.size()
+        self.outside_hooks() == self.size()
     }
 
     /// Whether one of the next two workers to be woken rests in this way.

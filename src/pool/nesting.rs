@@ -76,6 +76,12 @@ impl task::Worker for Worker {
         Ok(())
     }
 
+    fn has_free_peers(&self) -> bool {
+        let intake = self.pool.intake.lock();
+        // One that is in a hook may be this one.
+        intake.crew.outside_hooks() > 0 && !intake.is_paused && !self.pool.stop.is_raised()
+    }
+
     fn name_task(&self, name: &[u8]) {
         self.desk.diary.name_task(name);
     }

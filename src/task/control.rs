@@ -170,6 +170,32 @@ impl Task {
         Ok(())
     }
 
+    /// Now and then drops listeners whose beneficiaries have ended, so that they do not pile up on a task that lives
+    /// long. It may be stale.
+    #[inline]
+    pub fn prune(self, local: &Local) {
+        if self.state().load().is_listened_to() {
+            // A list has no room for its length, so this looks at n listeners about once in 4 n times.
+            local.dice.set(local.dice.get().wrapping_add(0x9e37_79b9));
+            if let among @ 1.. = u32::MAX / 4 / local.dice.get().max(1) {
+                self.prune_among(among as usize);
+            }
+        }
+    }
+
+    #[cold]
+    fn prune_among(self, newest: usize) {
+        let generation = self.token().generation();
+        if self.state().lock_if(generation, |state| state.is_new_in(generation)).is_ok() {
+            let has_ended = |task| !Task::remembered(task).is_some_and(Task::is_new);
+            let (mut obsolete, has_more) =
+                self.edit_listeners(|listeners| listeners.take_obsolete(newest, has_ended));
+            self.state().unlock(has_more, false);
+            obsolete.take_waiters().wake();
+            while obsolete.pop_callback().is_some() {}
+        }
+    }
+
     /// Has `listener` called when the task ends, or calls it now if it has.
     #[inline]
     pub fn listen(self, local: &Local, listener: Listener) {

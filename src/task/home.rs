@@ -33,6 +33,9 @@ pub trait Worker {
     /// Fails if the stack has no room for one more task.
     fn check_stack(&self) -> Result;
 
+    /// Whether another worker is about to take a task from the queue.
+    fn has_free_peers(&self) -> bool;
+
     fn name_task(&self, name: &[u8]);
 
     /// Queues a task with its own home, if it has a way that touches nothing shared.

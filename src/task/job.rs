@@ -66,7 +66,7 @@ impl Offer {
             Offer::Bare(runnable) => Some(runnable.into()),
             Offer::Private(task) | Offer::Known(task) => {
                 let job = task.state().enqueue(self.is_private()).then(|| Job::of_number(task.token().0));
-                if !self.is_private() && task.state().load().is_listened_to() {
+                if job.is_some() && !self.is_private() && task.state().load().is_listened_to() {
                     // A worker that waits for it may have to run it.
                     task.with_listeners(|_, listeners| listeners.take_waiters()).wake();
                 }

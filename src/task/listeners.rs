@@ -10,6 +10,7 @@ use super::spare;
 use super::thread::Thread;
 use crate::error::Result;
 use crate::sync::atomic::AtomicBool;
+use crate::sync::table::Token;
 use crate::sync::{Acquire, Release};
 use crate::sys::{memory::try_box, sanitizer};
 use std::cell::Cell;
@@ -22,6 +23,17 @@ pub struct Node {
     next: Cell<*mut Node>,
     /// Frees a callback, after calling it if given a task. An alarm has none.
     consume: Option<Consume>,
+    /// The task for whose sake it is there, or [`FOR_ITSELF`].
+    beneficiary: Token,
+}
+
+const FOR_ITSELF: Token = Token(u64::MAX);
+
+impl Node {
+    #[inline(always)]
+    fn new(consume: Option<Consume>, beneficiary: Token) -> Node {
+        Node { next: Cell::new(null_mut()), consume, beneficiary }
+    }
 }
 
 type Consume = unsafe fn(NonNull<Node>, &Local, Option<Handle>, Option<HomeId>) -> Option<Claim>;
@@ -33,19 +45,13 @@ struct Alarm {
     ring: unsafe fn(NonNull<Node>),
 }
 
-impl Alarm {
-    fn new(ring: unsafe fn(NonNull<Node>)) -> Alarm {
-        Alarm { node: Node { next: Cell::new(null_mut()), consume: None }, ring }
-    }
-}
-
-/// A closure for when a task is queued or ends. It runs no user code, since a pool's lock may be held.
+/// A closure for when a task is queued or ends, or its beneficiary has. It runs no user code, since a pool's lock may be held.
 #[repr(C)]
 pub(super) struct Watcher<F>(Alarm, F);
 
 impl<F: FnOnce() + Send + 'static> Watcher<F> {
-    pub fn new(closure: F) -> Result<Box<Watcher<F>>> {
-        try_box(|| Watcher(Alarm::new(Self::ring), closure))
+    pub fn new(beneficiary: Token, closure: F) -> Result<Box<Watcher<F>>> {
+        try_box(|| Watcher(Alarm { node: Node::new(None, beneficiary), ring: Self::ring }, closure))
     }
 
     unsafe fn ring(node: NonNull<Node>) {
@@ -64,7 +70,11 @@ pub(super) struct Waiter {
 
 impl Waiter {
     pub fn new(thread: &'static Thread) -> Waiter {
-        Waiter { alarm: Alarm::new(Waiter::ring), thread, is_released: false.into() }
+        Waiter {
+            alarm: Alarm { node: Node::new(None, FOR_ITSELF), ring: Waiter::ring },
+            thread,
+            is_released: false.into(),
+        }
     }
 
     unsafe fn ring(node: NonNull<Node>) {
@@ -97,17 +107,18 @@ impl Listener {
         local: &Local,
         make: impl FnOnce() -> F,
     ) -> Result<Listener> {
-        Listener::with_successor(local, || {
+        Listener::on_behalf_of(local, FOR_ITSELF, || {
             let closure = make();
             move |local: &Local, task, _| (local.enter(Scope::NONE, None, || closure(local, task)), None).1
         })
     }
 
     /// If the closure is told a home, this thread is a worker there, and runs the task that it returns next.
-    /// It gets no frame of its own for user code.
+    /// It gets no frame of its own for user code. It may be dropped uncalled once `beneficiary` has ended.
     #[inline]
-    pub fn with_successor<F: FnOnce(&Local, Handle, Option<HomeId>) -> Option<Claim> + Send + 'static>(
+    pub fn on_behalf_of<F: FnOnce(&Local, Handle, Option<HomeId>) -> Option<Claim> + Send + 'static>(
         local: &Local,
+        beneficiary: Token,
         make: impl FnOnce() -> F,
     ) -> Result<Listener> {
         #[repr(C)]
@@ -123,7 +134,7 @@ impl Listener {
             let Callback::<F>(_, closure) = unsafe { spare::take(local, node.cast()) };
             closure(local, task?, free_in)
         }
-        let node = Node { next: Cell::new(null_mut()), consume: Some(consume::<F>) };
+        let node = Node::new(Some(consume::<F>), beneficiary);
         spare::put(local, || Callback(node, make())).map(|callback| Listener(callback.cast()))
     }
 
@@ -189,21 +200,26 @@ impl Listeners {
 
     /// False if somebody has taken it off already, and is about to release it.
     pub fn remove(&mut self, waiter: &Waiter) -> bool {
-        !self.extract(1, |node| std::ptr::eq(node, &waiter.alarm.node)).is_empty()
+        !self.extract(1, usize::MAX, |node| std::ptr::eq(node, &waiter.alarm.node)).is_empty()
     }
 
     /// Watchers too.
     pub fn take_waiters(&mut self) -> Listeners {
-        self.extract(usize::MAX, |node| node.consume.is_none())
+        self.extract(usize::MAX, usize::MAX, |node| node.consume.is_none())
     }
 
     pub fn take_oldest(&mut self) -> Listeners {
-        self.extract(1, |node| node.next.get().is_null())
+        self.extract(1, usize::MAX, |node| node.next.get().is_null())
+    }
+
+    /// Those `among` the newest so many whose beneficiary `has_ended`.
+    pub fn take_obsolete(&mut self, among: usize, has_ended: fn(Token) -> bool) -> Listeners {
+        self.extract(usize::MAX, among, |node| node.beneficiary != FOR_ITSELF && has_ended(node.beneficiary))
     }
 
     /// All of them, the oldest first.
     pub fn take_all(&mut self) -> Listeners {
-        self.extract(usize::MAX, |_| true)
+        self.extract(usize::MAX, usize::MAX, |_| true)
     }
 
     /// Sets off every node, all of which are alarms.
@@ -247,11 +263,12 @@ impl Listeners {
         Some(node)
     }
 
-    /// Moves up to `most` nodes to a new list, in reverse order.
-    fn extract(&mut self, mut most: usize, wanted: impl Fn(&Node) -> bool) -> Listeners {
+    /// Moves up to `most` nodes, from `among` the first so many, to a new list, in reverse order.
+    fn extract(&mut self, mut most: usize, mut among: usize, wanted: impl Fn(&Node) -> bool) -> Listeners {
         let mut taken = Listeners::default();
         let mut link = &self.0;
-        while let Some(pointer) = NonNull::new(link.get()).filter(|_| most > 0) {
+        while let Some(pointer) = NonNull::new(link.get()).filter(|_| most > 0 && among > 0) {
+            among -= 1;
             // SAFETY: listed nodes are alive.
             let node = unsafe { pointer.as_ref() };
             if wanted(node) {

@@ -30,6 +30,7 @@ pub struct Local {
     pub(super) cells: Cache,
     pub(super) spinner: Spinner,
     pub(super) deferred: Deferred,
+    pub(super) dice: Cell<u32>,
     employment: Cell<Option<(HomeId, NonNull<dyn Worker>)>>,
 }
 
@@ -82,6 +83,7 @@ impl Local {
             cells,
             spinner: Spinner::default(),
             deferred: Deferred::default(),
+            dice: Cell::new(0),
             employment: Cell::new(None),
         }
     }

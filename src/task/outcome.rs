@@ -76,6 +76,12 @@ impl Task {
         self.is_queued() && self.is_in(home)
     }
 
+    /// It may be stale.
+    pub(super) fn is_awaiting(self) -> bool {
+        let state = self.state().load();
+        state.generation() == self.token().generation() && state.is_in(Phase::Awaiting)
+    }
+
     /// Whether it has yet to end. It may be stale.
     pub fn is_new(self) -> bool {
         self.state().load().is_new_in(self.token().generation())

@@ -181,7 +181,7 @@ impl State {
         let result = loop {
             let Some(next) = change(state) else { break Err(state) };
             if state.has(LOCKED) {
-                state = self.wait_until_unlocked();
+                state = self.wait_for_change(state);
                 continue;
             }
             match self.0.compare_exchange(state.0, next.0, AcqRel, Acquire) {
@@ -207,18 +207,19 @@ impl State {
         state
     }
 
+    /// Not until it is unlocked: the next holder may be one that the caller must not wait for.
     #[cold]
-    fn wait_until_unlocked(&self) -> Snapshot {
+    fn wait_for_change(&self, locked: Snapshot) -> Snapshot {
         if super::slab::is_inherited_address(std::ptr::from_ref(self).addr()) {
             // Its holder stayed behind in the parent process.
             self.0.fetch_and(!LOCKED, AcqRel);
         }
-        self.wait_while(|state| state.has(LOCKED))
+        self.wait_while(|state| state.0 == locked.0)
     }
 
     /// For a condition that lasts a few instructions.
     #[cold]
-    pub fn wait_while(&self, lasts: fn(Snapshot) -> bool) -> Snapshot {
+    pub fn wait_while(&self, lasts: impl Fn(Snapshot) -> bool) -> Snapshot {
         let mut backoff = Backoff::default();
         loop {
             backoff.pause();
