@@ -71,11 +71,12 @@ impl Worker {
                 if habits.position.replace(position + 1) == position { habits.streak.get() + 1 } else { 1 };
             if let Some(ready) = front.pop(&mut outlet, streak > 2) {
                 habits.streak.set(streak);
-                // Even if it is not observed, since that may have changed by the time that the task starts.
-                self.notes.stamp.set(outlet.stamp());
-                if IS_OBSERVED && outlet.position() > position + 2 {
-                    // It has passed over dead entries.
-                    self.notes.forget_time();
+                if IS_OBSERVED {
+                    self.notes.stamp.set(outlet.stamp());
+                    if outlet.position() > position + 2 {
+                        // It has passed over dead entries.
+                        self.notes.forget_time();
+                    }
                 }
                 return Some(ready);
             }
@@ -85,6 +86,12 @@ impl Worker {
                 return None;
             }
         }
+    }
+
+    /// For a task that was taken quickly just as observing began. Its stamp is lost if another has been popped since.
+    #[cold]
+    pub fn recover_stamp(&self) {
+        self.notes.stamp.set(self.pool.front.outlet.lock().stamp_for(self.habits.position.get()));
     }
 
     /// Whether the queue is empty and the pool as usual. It may say no when they are.

@@ -56,7 +56,13 @@ impl Outlet {
     /// The stamp of the entry that has just been popped, if that is a bare one.
     #[inline]
     pub fn stamp(&self) -> Option<u64> {
-        (self.stamp.1 == self.position().wrapping_sub(1)).then_some(self.stamp.0)
+        self.stamp_for(self.position().wrapping_sub(1))
+    }
+
+    /// That of the entry at `position`, if it is the last stamp that was popped.
+    #[inline]
+    pub fn stamp_for(&self, position: u64) -> Option<u64> {
+        (self.stamp.1 == position).then_some(self.stamp.0)
     }
 }
 
@@ -130,11 +136,13 @@ impl Front {
     pub fn pop(&self, outlet: &mut Outlet, is_alone: bool) -> Option<Ready> {
         loop {
             let job = outlet.ring.pop()?;
-            if let Some(stamp) = job.stamp() {
-                outlet.stamp = (stamp, outlet.position());
-            } else if let Some(task) = job.task() {
-                task.prefetch(0);
-                is_alone.then(|| outlet.ring.peek(PREFETCH)?.task().inspect(|ahead| ahead.prefetch(0)));
+            if !job.is_bare() {
+                if let Some(task) = job.task() {
+                    task.prefetch(0);
+                    is_alone.then(|| outlet.ring.peek(PREFETCH)?.task().inspect(|ahead| ahead.prefetch(0)));
+                } else if let Some(stamp) = job.stamp() {
+                    outlet.stamp = (stamp, outlet.position());
+                }
             }
             if let Some(ready) = job.claim() {
                 self.count_popped();

@@ -11,15 +11,18 @@ impl Worker {
     /// meanwhile: a loop that could do both would keep its task in memory, and be half as fast.
     #[inline(never)]
     pub fn work<const IS_OBSERVED: bool>(&self, local: &Local, mut ready: Ready) -> Option<Ready> {
-        while self.pool.view.is_on() == IS_OBSERVED {
+        loop {
             let may_take_quickly = self.run::<IS_OBSERVED>(local, ready, true);
             ready = if may_take_quickly {
                 self.take_quickly::<IS_OBSERVED>()?
             } else {
                 Ready::Task(self.successor.take()?)
             };
+            if self.pool.view.is_on() != IS_OBSERVED {
+                self.recover_stamp();
+                return Some(ready);
+            }
         }
-        Some(ready)
     }
 
     #[inline(always)]

@@ -134,6 +134,11 @@ impl Job {
         self.function.is_none().then_some(self.word.0.addr() as u64)
     }
 
+    #[inline(always)]
+    pub fn is_bare(self) -> bool {
+        self.function.is_some()
+    }
+
     /// Holds the stamp of the bare entry behind it, which has no cell for one.
     #[inline]
     pub fn of_stamp(stamp: u64) -> Job {
