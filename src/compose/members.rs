@@ -83,6 +83,8 @@ impl Members {
                 self.endings.note(**member);
             }
             self.stopped += 1;
+            // Each cell is in the cache of a worker, and is about to be written here.
+            self.tasks.get(self.stopped + 16).inspect(|ahead| ahead.prefetch(0));
         }
         None
     }

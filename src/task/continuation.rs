@@ -42,7 +42,7 @@ unsafe extern "C" fn drop_feed(feed: *mut c_void) {
         // SAFETY: `take_input` allocated it, and a context is dropped once.
         let Feed { context, input } = unsafe { spare::take(local, NonNull::new_unchecked(feed.cast())) };
         drop(context);
-        input.release(local);
+        drop(input.release_quietly(local));
     });
 }
 
