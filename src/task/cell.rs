@@ -25,10 +25,11 @@ const CONTINUATION: i32 = 2;
 #[derive(Default)]
 #[repr(C, align(64))]
 pub struct Cell {
+    /// This and `home` are all that a stale [`Task`] reads, so `spare.rs` leaves them alone.
     pub(super) state: State,
-    body_or_result: AtomicPtr<c_void>,
-    kind_or_error: AtomicI32,
     home: AtomicU32,
+    kind_or_error: AtomicI32,
+    body_or_result: AtomicPtr<c_void>,
     ctx_or_failure_hook: AtomicPtr<c_void>,
     drop_ctx: AtomicPtr<c_void>,
     drop_result: AtomicPtr<c_void>,

@@ -12,6 +12,7 @@ use std::ptr::NonNull;
 #[repr(C)]
 struct Borrowed<T> {
     state: MaybeUninit<u64>,
+    home: MaybeUninit<u32>,
     index: u32,
     value: T,
 }
