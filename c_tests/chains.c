@@ -170,6 +170,8 @@ static void do_later(pool_callable action, future_t *future) {
     OK(pool_schedule(elsewhere, &(pool_task_t){action, future, NULL, NULL}, 2 * POOL_MILLISECOND, NULL));
 }
 
+static int fail_third_time(void *runs, void **result) { return ++*(atomic_int *)runs == 3 || echo(NULL, result); }
+
 static int wait_through_every_shape(void *stranger, void **result) {
     OK(try_submit(lone, stranger, NULL));
     long links = scaled(200000), hops = scaled(2000);
@@ -193,6 +195,12 @@ static int wait_through_every_shape(void *stranger, void **result) {
     future_t *middle = then(retained(never), lone, add_one, NULL);
     do_later(complete_with_seven, middle);
     EQUAL(value_of(then(then(retained(middle), lone, add_one, NULL), lone, add_one, NULL)), 9);
+
+    for (int is_direct = 0; is_direct < 2; is_direct++) {
+        atomic_int runs = 0;
+        OK(pool_schedule_at_fixed_rate(lone, &(pool_task_t){fail_third_time, &runs, NULL, NULL}, 0, 1000, &future));
+        CHECK(finish(is_direct ? future : then(future, lone, add_one, NULL)) == POOL_FAILED && runs == 3);
+    }
 
     pool_completions_t *completions = pool_completions_new();
     future_t *loose = future_new(&(pool_task_t){echo, NUMBER(20), NULL, NULL}), *next = then(later(lone, 10), lone, add_one, NULL);
@@ -255,4 +263,49 @@ TEST(a_worker_that_waits_on_a_chain_learns_of_a_broken_promise_a_cancel_and_a_st
         EQUAL(value_of(waiter), way == 2 ? POOL_INTERRUPTED : POOL_CANCELLED);
         OK((way > 0 && future_release(first)) || future_release(last) || pool_free(pool));
     }
+}
+
+static int await_own_continuation(void *own, void **result) {
+    future_t *next = then(then(retained(*(future_t **)own), lone, add_one, NULL), lone, add_one, NULL);
+    return future_get(next, NULL) != POOL_DEADLOCK || future_release(next) || echo(NULL, result);
+}
+
+static int interrupt_the_taker(void *taker, void **result) { return !future_cancel(*(future_t **)taker, true) || echo(NULL, result); }
+
+static int take_until_interrupted(void *own, void **result) {
+    static probe_t after;
+    pool_completions_t *completions = pool_completions_new();
+    future_t *first = pool_submit(lone, interrupt_the_taker, own), *all = both(first, submit(lone, &after), false);
+    OK(pool_completions_add(completions, all, NULL) || future_release(all));
+    CHECK(pool_completions_take(completions, POOL_FOREVER, NULL, NULL) == POOL_INTERRUPTED && after.runs == 0);
+    return pool_completions_free(completions) || echo(NULL, result);
+}
+
+TEST(a_wait_through_other_futures_reports_a_deadlock_and_an_interrupt) {
+    lone = pool_new(1);
+    for (int interrupts = 0; interrupts < 2; interrupts++) {
+        future_t *own = future_new(&(pool_task_t){interrupts ? take_until_interrupted : await_own_continuation, &own, NULL, NULL});
+        OK(pool_execute_future(lone, own));
+        EQUAL(finish(own), interrupts ? POOL_CANCELLED : POOL_OK);
+    }
+    OK(pool_free(lone));
+}
+
+static void expect_cancel(void *other, future_t *future) { (void)future; EQUAL(future_get(other, NULL), POOL_CANCELLED); }
+static void expect_cancelled_group(void *group, future_t *future) { (void)future; EQUAL(pool_group_wait(group, POOL_FOREVER, NULL), POOL_CANCELLED); }
+static int stop_pool(void *pool, void **result) { return pool_shutdown_now(pool) || echo(NULL, result); }
+
+TEST(a_callback_can_wait_for_later_tasks_of_a_pool_that_another_pools_worker_is_stopping) {
+    pool_t *stopped = pool_new(1), *other = pool_new(2);
+    plug_t plug = {0};
+    plug_workers(stopped, &plug, 1);
+    future_t *first = pool_submit(stopped, echo, NULL), *second = pool_submit(stopped, echo, NULL);
+    future_t *third = then(pool_submit(stopped, echo, NULL), other, add_one, NULL);
+    pool_group_t *group = pool_group_new(stopped, false);
+    for (int i = 0; i < 2; i++) OK(pool_group_submit(group, &(pool_task_t){echo, NULL, NULL, NULL}));
+    OK(future_on_done(first, expect_cancel, second, NULL) || future_on_done(first, expect_cancel, third, NULL));
+    OK(future_on_done(first, expect_cancelled_group, group, NULL) || run_on(other, stop_pool, stopped));
+    open_gate(&plug.gate);
+    OK(future_release(first) || future_release(second) || future_release(third) || pool_group_free(group));
+    OK(pool_free(stopped) || pool_free(other));
 }

@@ -55,28 +55,46 @@ static void set_and_cancel_timers(pool_t *pool) {
 }
 
 static future_t *stop_signal;
+static pool_completions_t *completions;
 
 static int never_continue(void *ctx, void *input, void **result) { return (void)ctx, (void)input, (void)result, abort(), 1; }
 
+static int pass_along(void *ctx, void *input, void **result) { return (void)ctx, echo(input, result); }
+
 static int race_the_signal(void *pool, void **result) {
-    pool_completions_t *completions = pool_completions_new();
     for (int i = 0; i < 30000; i++) {
         future_t *inputs[] = {stop_signal, pool_submit(pool, echo, NULL)}, *any, *next;
         OK(future_any_of(inputs, 2, &any));
         OK(i % 2 ? future_get(any, NULL) : pool_completions_add(completions, any, NULL) || pool_completions_take(completions, POOL_FOREVER, NULL, NULL));
         OK(future_then(stop_signal, pool, never_continue, NULL, NULL, NULL, &next) || !future_cancel(next, false));
         OK(future_release(inputs[1]) || future_release(any) || future_release(next));
+        future_t *first = pool_submit(pool, echo, NULL);
+        OK(future_then(first, pool, pass_along, NULL, NULL, NULL, &next) || pool_completions_add(completions, next, NULL));
+        OK(pool_completions_take(completions, POOL_FOREVER, NULL, NULL) || future_release(first) || future_release(next));
     }
-    return pool_completions_free(completions) || echo(NULL, result);
+    return echo(NULL, result);
 }
 
 static void race_on_a_worker(pool_t *pool) { OK(run_on(pool, race_the_signal, pool)); }
 
+static void *race_once(void *unused) {
+    future_t *inputs[] = {stop_signal, future_new_promise(NULL)}, *any;
+    OK(future_any_of(inputs, 2, &any) || future_release(inputs[1]) || future_release(any));
+    return unused;
+}
+
+static void race_on_new_threads(pool_t *pool) {
+    for (int i = 0; pool && i < 2500; i++) join_thread(start_thread(race_once, NULL));
+}
+
 TEST(a_future_that_lives_long_does_not_collect_the_races_that_it_lost) {
     pool_t *pool = pool_new(1);
-    stop_signal = future_new_promise(NULL);
+    completions = pool_completions_new();
+    OK(pool_schedule(pool, &(pool_task_t){echo, NULL, NULL, NULL}, POOL_FOREVER, &stop_signal));
+    OK(pool_completions_add(completions, stop_signal, NULL));
     check_no_growth(race_on_a_worker, pool);
-    OK(future_release(stop_signal) || pool_free(pool));
+    check_no_growth(race_on_new_threads, pool);
+    OK(future_release(stop_signal) || pool_free(pool) || pool_completions_free(completions));
 }
 
 static void time_out(pool_t *pool) {

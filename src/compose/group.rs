@@ -157,6 +157,7 @@ impl Group {
         match subscription {
             Some((news, listener)) => {
                 listener.into_iter().for_each(|listener| awaited.listen(local, listener));
+                awaited.cancel_if_emptying(local);
                 news.await_done(local, patience)
             }
             None => awaited.await_stopped(local, patience),

@@ -282,9 +282,12 @@ impl Timers {
         let for_worker = round.clone();
         let carrier =
             Handle::of_closure(local, None, move |_| (Local::with(|local| for_worker.run(local)), 0).1);
-        carrier
-            .and_then(|carrier| execute(Offer::Private(*carrier)))
-            .inspect_err(|_| _ = round.task.lock().take())
+        // A worker that waits for the task must be able to find its carrier.
+        let carrier = carrier.inspect(|carrier| task.await_carrier(**carrier));
+        carrier.and_then(|carrier| execute(Offer::Known(*carrier))).inspect_err(|_| {
+            task.stop_awaiting();
+            let _kept_by_the_caller = round.task.lock().take();
+        })
     }
 }
 
@@ -303,6 +306,7 @@ impl Round {
 
     fn run(&self, local: &Local) {
         let (Some(task), pool) = (self.task.lock().take(), &self.timers.0.pool) else { return };
+        task.stop_awaiting();
         let is_open = |state: &State| state.stage == Stage::Open;
         let may_run = is_open(&self.timers.0.state.lock());
         let ran = may_run

@@ -2,9 +2,10 @@
 
 use super::{Executor, submit};
 use crate::error::{Result, error};
+use crate::sync::spin::Backoff;
 use crate::sync::{Lock, Shared};
 use crate::sys::descriptor::Beacon;
-use crate::task::{Backlog, Handle, HomeId, Listener, Local, Patience, Pointer, Signal, Task, Work};
+use crate::task::{Backlog, Entry, Handle, HomeId, Listener, Local, Patience, Pointer, Signal, Task, Work};
 use crossbeam_utils::CachePadded;
 use std::collections::VecDeque;
 use std::os::fd::RawFd;
@@ -129,6 +130,7 @@ impl Completions {
         }
         let patience = Patience::of(timeout);
         let home = patience.helped_home(local);
+        let mut backoff = Backoff::default();
         loop {
             home.inspect(|_| self.0.entrance.lock().helpers += 1);
             let found = self.0.changed.wait_for(local, &patience, || {
@@ -139,12 +141,14 @@ impl Completions {
             home.inspect(|_| self.0.entrance.lock().helpers -= 1);
             match found? {
                 Ok(completion) => return Ok(completion),
-                Err((queued, home)) => queued?.help_or_prune(local, home)?,
+                Err((entry, home)) => {
+                    entry?.pursue(local, home, &mut backoff).and_then(|()| patience.check(local))?
+                }
             }
         }
     }
 
-    fn next_in(&self, home: HomeId) -> Result<Option<Task>> {
+    fn next_in(&self, home: HomeId) -> Result<Option<Entry>> {
         let this = self.clone();
         let on_news = move |entry| {
             this.0.entrance.lock().backlog.take_back(entry);

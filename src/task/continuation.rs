@@ -1,4 +1,5 @@
-//! Tasks that await others, which are their sources: a continuation, and a promise that combines several.
+//! Tasks that await others, which are their sources: a continuation, a promise that combines several, and a
+//! periodic task whose next run is queued.
 //!
 //! A continuation needs no handle until it is fed. From then on its context is a [`Feed`].
 #![allow(unsafe_code)]
@@ -7,7 +8,7 @@ use super::cell::Task;
 use super::claim::Claim;
 use super::handle::Handle;
 use super::home::HomeId;
-use super::listeners::Watcher;
+use super::listeners::{Listeners, Watcher};
 use super::local::Local;
 use super::spare;
 use super::state::{Phase, Snapshot, Stage};
@@ -103,6 +104,25 @@ impl Task {
         });
         self.state().unlock(has_listeners, false);
         noted.map(|()| true)
+    }
+
+    /// Says that `carrier` will run this loose task, until [`Task::stop_awaiting`].
+    pub fn await_carrier(self, carrier: Task) {
+        if self.state().lock_if(self.token().generation(), |state| state.is_in(Phase::Loose)).is_ok() {
+            self.set_source(Some(carrier));
+            let (waiters, has_more) = self.edit_listeners(Listeners::take_waiters);
+            self.state().start_awaiting();
+            self.state().unlock(has_more, false);
+            waiters.wake();
+        }
+    }
+
+    pub fn stop_awaiting(self) {
+        if self.state().lock_if(self.token().generation(), |state| state.is_in(Phase::Awaiting)).is_ok() {
+            self.set_source(None);
+            self.state().stop_awaiting(Phase::Loose);
+            drop(Handle::adopt(self));
+        }
     }
 
     /// Ends a continuation that is still awaiting with the error code of `failed`, whose detail it then lends.

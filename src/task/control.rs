@@ -165,7 +165,7 @@ impl Task {
             return Err(error!(Invalid, "the future is a promise, with no function to run"));
         }
         if self.state().load().is_in(Phase::Awaiting) {
-            return Err(error!(Invalid, "the future is a continuation, and has no input yet"));
+            return Err(error!(Invalid, "the future is waiting for another task, and has no input yet"));
         }
         Ok(())
     }
@@ -176,8 +176,7 @@ impl Task {
     pub fn prune(self, local: &Local) {
         if self.state().load().is_listened_to() {
             // A list has no room for its length, so this looks at n listeners about once in 4 n times.
-            local.dice.set(local.dice.get().wrapping_add(0x9e37_79b9));
-            if let among @ 1.. = u32::MAX / 4 / local.dice.get().max(1) {
+            if let among @ 1.. = u32::MAX / 4 / local.roll_dice().max(1) {
                 self.prune_among(among as usize);
             }
         }

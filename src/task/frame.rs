@@ -202,8 +202,11 @@ impl Local {
     /// The pool whose queue this thread takes tasks from: as its worker, or while emptying it.
     #[inline]
     pub fn helped_home(&self) -> Option<HomeId> {
-        let emptied = || self.all_frames().find(|frame| frame.scope.role == Role::Chore)?.scope.home;
-        self.employer().or_else(emptied)
+        self.employer().or_else(|| self.emptied_homes().next())
+    }
+
+    pub(super) fn emptied_homes(&self) -> impl Iterator<Item = HomeId> {
+        self.all_frames().filter(|frame| frame.scope.role == Role::Chore).filter_map(|frame| frame.scope.home)
     }
 
     /// The roles in which code of `home` is on this thread's stack.

@@ -14,6 +14,7 @@ use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use std::ptr::{NonNull, null, without_provenance};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// A thread's `Local`, or null, or the last status of a thread that could not have one.
 static KEY: ThreadKey = ThreadKey::new();
@@ -21,6 +22,10 @@ const HIGHEST_STATUS: usize = Status::Internal as usize;
 
 /// Stands in for the record of any thread that could not have one. Nobody sleeps on it.
 static NOBODY: LazyLock<Thread> = LazyLock::new(Thread::default);
+
+/// The golden ratio, whose multiples are spread evenly however they are sampled.
+const DICE_STEP: u32 = 0x9e37_79b9;
+static SEED: AtomicU32 = AtomicU32::new(0);
 
 pub struct Local {
     pub thread: &'static Thread,
@@ -30,7 +35,7 @@ pub struct Local {
     pub(super) cells: Cache,
     pub(super) spinner: Spinner,
     pub(super) deferred: Deferred,
-    pub(super) dice: Cell<u32>,
+    dice: Cell<u32>,
     employment: Cell<Option<(HomeId, NonNull<dyn Worker>)>>,
 }
 
@@ -83,7 +88,7 @@ impl Local {
             cells,
             spinner: Spinner::default(),
             deferred: Deferred::default(),
-            dice: Cell::new(0),
+            dice: Cell::new(if cfg!(loom) { u32::MAX } else { SEED.fetch_add(DICE_STEP, Relaxed) }),
             employment: Cell::new(None),
         }
     }
@@ -123,6 +128,11 @@ impl Local {
         local.last_error.set(if is_set_up { last_error } else { Some(Error::NO_MEMORY) });
         KEY.set(std::ptr::from_ref(local).cast());
         local
+    }
+
+    #[inline]
+    pub(super) fn roll_dice(&self) -> u32 {
+        self.dice.replace(self.dice.get().wrapping_add(DICE_STEP))
     }
 
     /// Fails for a stand-in, which cannot be woken or interrupted.

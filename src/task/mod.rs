@@ -20,6 +20,7 @@ mod continuation;
 mod control;
 mod frame;
 mod handle;
+mod help;
 mod home;
 mod interrupt;
 mod job;
@@ -39,7 +40,7 @@ mod work;
 #[cfg(all(test, loom))]
 mod models;
 
-pub use backlog::Backlog;
+pub use backlog::{Backlog, Entry};
 pub use cell::Task;
 pub use claim::{Aftermath, Claim};
 pub use frame::{Role, Scope, StopSignal};

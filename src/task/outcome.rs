@@ -172,7 +172,9 @@ impl Task {
                 return Err(error!(Forked, "the task stayed behind in the parent process"));
             }
             let helped = patience.helped_home(local);
-            if helped.map_or(Ok(false), |home| self.help(local, home))? {
+            if helped.map_or(Result::Ok(false), |home| {
+                Ok(self.help(local, home)? || self.cancel_if_emptying(local))
+            })? {
                 continue;
             }
             if let Some(home) = helped.filter(|_| state.is_in(Phase::Awaiting)) {
@@ -183,27 +185,16 @@ impl Task {
                 return Err(error!(Deadlock, "the future's own task is waiting for it"));
             }
             patience.check(local)?;
-            let can_help =
-                |state: Snapshot| state.is_in(Phase::Queued) && helped.is_some_and(|home| self.is_in(home));
+            let can_help = |state: Snapshot| {
+                helped.is_some_and(|home| {
+                    state.is_in(Phase::Awaiting) || state.is_in(Phase::Queued) && self.is_in(home)
+                })
+            };
             local.block_on(
                 &Milestone { task: self, is_reached: |state| is_reached(state) || can_help(state) },
                 patience,
             );
         }
-    }
-
-    /// Runs it, if it is queued in `home`, which this thread helps. False if it is not. It may be stale.
-    #[inline(always)]
-    pub fn help(self, local: &Local, home: HomeId) -> Result<bool> {
-        if !self.is_queued_in(home) {
-            return Ok(false);
-        }
-        match local.worker_of(home) {
-            Some(worker) => worker.help(local, self)?,
-            // A callback of a stopping pool would otherwise wait for the cancel that comes after it.
-            None => self.end_unheld(local, |task| task.cancel_if_queued_in(local, home)),
-        }
-        Ok(true)
     }
 
     pub(super) fn with_listeners<R>(self, edit: impl FnOnce(Snapshot, &mut Listeners) -> R) -> R {

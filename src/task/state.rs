@@ -304,6 +304,11 @@ impl State {
         })
     }
 
+    /// For the holder of the lock.
+    pub fn start_awaiting(&self) {
+        self.update_alone(|state| state.in_phase(Phase::Awaiting));
+    }
+
     /// Unlocks it. The caller gets the claim, or a handle if the task is left loose.
     #[inline]
     pub fn stop_awaiting(&self, phase: Phase) {
