@@ -44,6 +44,9 @@ impl Task {
     #[inline(never)]
     fn take_listeners(self, with_callbacks: bool) -> (Snapshot, Listeners, Listeners) {
         let ((waiters, callbacks), has_more) = self.edit_listeners(|listeners| {
+            if with_callbacks && listeners.is_one_callback() {
+                return (Listeners::default(), std::mem::take(listeners));
+            }
             (
                 listeners.take_waiters(),
                 if with_callbacks { listeners.take_all() } else { Listeners::default() },
@@ -250,7 +253,9 @@ impl Aftermath {
     #[inline]
     pub fn finish_and_follow(mut self, local: &Local, home: HomeId) -> Option<Claim> {
         // Any other callback would keep that task waiting.
-        let Some(callback) = self.callbacks.pop_sole_callback() else {
+        let Some(callback) =
+            self.callbacks.is_one_callback().then(|| self.callbacks.pop_callback()).flatten()
+        else {
             self.finish(local);
             return None;
         };

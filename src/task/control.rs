@@ -196,21 +196,19 @@ impl Task {
     }
 
     /// Has `listener` called when the task ends, or calls it now if it has.
-    #[inline]
+    #[inline(always)]
     pub fn listen(self, local: &Local, listener: Listener) {
-        let mut listener = Some(listener);
-        if !self.is_done() {
-            self.with_listeners(|state, listeners| {
-                if state.stage() == Stage::New {
-                    if let Some(listener) = listener.take() {
-                        listeners.add_callback(listener);
-                    }
-                }
-            });
+        let is_pending = |state: Snapshot| state.stage() == Stage::New && !self.is_inherited();
+        if self.state().lock_if(self.token().generation(), is_pending).is_err() {
+            return self.call_now(local, listener);
         }
-        if let Some(listener) = listener {
-            self.settled_state();
-            listener.call(local, self.share(), None);
-        }
+        self.edit_listeners(|listeners| listeners.add_callback(listener));
+        self.state().unlock(true, false);
+    }
+
+    #[inline(never)]
+    fn call_now(self, local: &Local, listener: Listener) {
+        self.settled_state();
+        listener.call(local, self.share(), None);
     }
 }

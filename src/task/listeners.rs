@@ -237,12 +237,11 @@ impl Listeners {
         }
     }
 
-    /// The callback, if that is all that there is.
-    #[inline]
-    pub fn pop_sole_callback(&mut self) -> Option<Listener> {
+    #[inline(always)]
+    pub fn is_one_callback(&self) -> bool {
         // SAFETY: listed nodes are alive.
-        let head = unsafe { self.0.get().as_ref() }?;
-        (head.consume.is_some() && head.next.get().is_null()).then(|| self.pop_callback()).flatten()
+        unsafe { self.0.get().as_ref() }
+            .is_some_and(|head| head.consume.is_some() && head.next.get().is_null())
     }
 
     /// The next node, all of which are callbacks.

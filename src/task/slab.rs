@@ -125,9 +125,12 @@ fn spill(free: &mut Vec<u32>, one_more: u32) {
 #[cold]
 fn refill(free: &mut Vec<u32>) -> Result {
     free.try_reserve(BATCH)?;
+    let had = free.len();
     depot()?.lock().hand_out(free)?;
-    // Another thread may have freed them, and fetching many at once overlaps the waits.
-    free.iter().filter_map(|&index| cell(index)).for_each(|cell| memory::prefetch(cell));
+    // Another thread may have freed them, and fetching many at once overlaps the waits. They share a block.
+    let origin =
+        std::ptr::from_ref(cell(free[had]).expect("a free cell exists")).wrapping_sub(free[had] as usize);
+    free[had..].iter().for_each(|&index| memory::prefetch(origin.wrapping_add(index as usize)));
     // Cells are popped, and rising addresses suit the prefetcher.
     free.reverse();
     Ok(())
@@ -138,11 +141,14 @@ fn hand_back(indices: &[u32]) {
     if let Some(Ok(depot)) = indices.first().map(|_| depot()) {
         let mut depot = depot.lock();
         // Cells mostly come back beside their neighbours.
-        for neighbours in indices.chunk_by(|one, next| one / 64 == next / 64) {
-            if !is_inherited(neighbours[0]) {
-                depot.take_back(neighbours);
+        let (mut word, mut bits) = (indices[0] / 64, 0);
+        for &index in indices {
+            if index / 64 != word {
+                depot.take_back(std::mem::replace(&mut word, index / 64), std::mem::take(&mut bits));
             }
+            bits |= 1 << (index % 64);
         }
+        depot.take_back(word, bits);
     }
 }
 
@@ -225,13 +231,13 @@ impl Depot {
         Ok(())
     }
 
-    /// For cells that share a word of their block's bitmap.
-    fn take_back(&mut self, neighbours: &[u32]) {
-        let number = (neighbours[0] - Self::first_index(0)) / BLOCK;
+    /// For the cells of one word of the bitmap of them all.
+    fn take_back(&mut self, word: u32, bits: u64) {
+        let Some(first) = (word * 64).checked_sub(Self::first_index(0)) else { return };
+        let number = first / BLOCK;
         let block = &mut self.blocks[number as usize];
-        block.free[(neighbours[0] % BLOCK / 64) as usize] |=
-            neighbours.iter().fold(0, |bits, index| bits | 1 << (index % 64));
-        block.free_count += neighbours.len() as u32;
+        block.free[(first % BLOCK / 64) as usize] |= bits;
+        block.free_count += bits.count_ones();
         self.restock(number);
     }
 
