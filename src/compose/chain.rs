@@ -20,13 +20,14 @@ pub fn then(
     let next = Handle::after(local, first, work)?;
     // It holds neither task: a handle to `first` would keep a broken promise from ending.
     let token = next.token();
-    let resume =
-        move |local: &Local, first: Handle, free_in: Option<HomeId>| match (Task::named(token)?, home) {
-            (waiting, Some(home)) if Some(home) == free_in && first.has_stopped_well() => {
-                waiting.feed_and_claim(local, first, home)
-            }
-            (waiting, _) => (pass_to(local, first, waiting, execute), None).1,
-        };
+    let resume = move |local: &Local, first: Handle, free_in: Option<HomeId>| {
+        let waiting = Task::named(token)?;
+        if let Some(home) = home.filter(|_| home == free_in && first.has_stopped_well()) {
+            return waiting.feed_and_claim(local, first, home);
+        }
+        pass_to(local, first, waiting, execute);
+        None
+    };
     first.prune(local);
     first.listen(local, Listener::on_behalf_of(local, token, || resume)?);
     Ok(next)

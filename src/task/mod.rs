@@ -31,6 +31,7 @@ mod parcel;
 mod signal;
 #[cfg_attr(loom, path = "slab_model.rs")]
 mod slab;
+mod sources;
 pub mod spare;
 mod state;
 mod thread;
