@@ -180,6 +180,10 @@ static int wait_through_every_shape(void *stranger, void **result) {
     for (long i = 0; i < hops; i++) future = then(future, i % 2 ? lone : elsewhere, add_one, NULL);
     EQUAL(value_of(future), links + hops);
 
+    static future_t *wide[3000];
+    for (size_t i = 0; i < COUNT(wide); i++) wide[i] = then(pool_submit(lone, echo, NULL), lone, add_one, NULL);
+    OK(future_all_of(wide, COUNT(wide), &future) || value_of(future) || future_release_batch(wide, COUNT(wide)));
+
     /* There are 2^60 paths through this. */
     future = pool_submit(lone, echo, NULL);
     for (int i = 0; i < 60; i++) {

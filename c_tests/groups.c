@@ -166,3 +166,17 @@ TEST(a_failing_chunk_interrupts_those_on_other_workers) {
     CHECK(pool_parallel_for(pool, 0, 3, 1, sleep_or_fail, &arrived, &error) == POOL_FAILED && error == 9);
     OK(pool_free(pool));
 }
+
+static probe_t latecomer;
+static void add_latecomer(void *group) { OK(add(group, &latecomer)); }
+
+static int free_a_group_that_grows_at_the_end(void *ctx, void **result) {
+    pool_group_t *group = pool_group_new(pool, false);
+    OK(pool_group_submit(group, &(pool_task_t){echo, group, NULL, add_latecomer}) || pool_group_free(group));
+    return latecomer.result_drops != 1 || echo(ctx, result);
+}
+
+TEST(a_lone_worker_runs_a_task_that_the_drop_of_a_result_adds_to_its_group) {
+    pool = pool_new(1);
+    OK(run_on(pool, free_a_group_that_grows_at_the_end, NULL) || pool_free(pool));
+}

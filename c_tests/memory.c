@@ -97,6 +97,19 @@ TEST(a_future_that_lives_long_does_not_collect_the_races_that_it_lost) {
     OK(future_release(stop_signal) || pool_free(pool) || pool_completions_free(completions));
 }
 
+static pool_group_t *endless_group;
+
+static void add_to_the_group(pool_t *pool) {
+    for (int i = 0; i < 50000; i++) OK(pool_group_submit(endless_group, &(pool_task_t){echo, NULL, NULL, NULL}) || (i % 500 == 0 && pool_wait_idle(pool, POOL_FOREVER)));
+}
+
+TEST(a_group_that_nobody_waits_for_does_not_grow) {
+    pool_t *pool = pool_new(1);
+    endless_group = pool_group_new(pool, false);
+    check_no_growth(add_to_the_group, pool);
+    OK(pool_group_free(endless_group) || pool_free(pool));
+}
+
 static void time_out(pool_t *pool) {
     future_t *future = pool_submit(pool, echo, NULL);
     for (int i = 0; i < 30000; i++) EQUAL(future_get_timeout(future, 100, NULL), POOL_TIMEOUT);
