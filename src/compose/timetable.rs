@@ -31,7 +31,7 @@ pub struct Timer {
 
 impl Timer {
     pub fn task(&self) -> Task {
-        Task::named(self.task).expect("a cell is never unmapped")
+        Task::issued(self.task)
     }
 
     fn is_alive(&self) -> bool {

@@ -23,16 +23,12 @@ pub struct Entry {
 
 impl Entry {
     pub(super) fn task(self) -> Task {
-        named(self.task)
+        Task::issued(self.task)
     }
 
     pub(super) fn is_root(self) -> bool {
         self.task == self.root
     }
-}
-
-fn named(token: Token) -> Task {
-    Task::named(token).expect("a cell is never unmapped")
 }
 
 /// Why a task that is watched, or is another's source, matters.
@@ -181,7 +177,7 @@ impl Backlog {
         self.entries.try_reserve(self.reserved + sources.len())?;
         self.needs.try_reserve(sources.len())?;
         let known = &mut self.needs.get_mut(&dependent.task).expect("it is being watched").sources;
-        known.retain(|&mut source| named(source).is_new());
+        known.retain(|&mut source| Task::issued(source).is_new());
         // Only a periodic task changes its source.
         if !known.is_empty() && !matches!(sources, [source] if !known.contains(&source.token())) {
             return Ok(());

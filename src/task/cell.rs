@@ -92,6 +92,12 @@ impl Task {
         Some(Task { cell: slab::cell(token.index())?, token })
     }
 
+    /// As [`Task::named`], for a token that the library issued itself.
+    #[inline]
+    pub fn issued(token: Token) -> Task {
+        Task::named(token).expect("a cell is never unmapped")
+    }
+
     /// As [`Task::named`], for a token that is likely to be stale: it leaves alone memory that has been given back.
     #[inline]
     pub fn remembered(token: Token) -> Option<Task> {

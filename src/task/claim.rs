@@ -253,14 +253,12 @@ impl Aftermath {
     #[inline]
     pub fn finish_and_follow(mut self, local: &Local, home: HomeId) -> Option<Claim> {
         // Any other callback would keep that task waiting.
-        let Some(callback) =
-            self.callbacks.is_one_callback().then(|| self.callbacks.pop_callback()).flatten()
-        else {
+        if !self.callbacks.is_one_callback() {
             self.finish(local);
             return None;
-        };
+        }
         self.waiters.wake();
-        callback.call(local, Handle::adopt(self.task), Some(home))
+        self.callbacks.pop_callback()?.call(local, Handle::adopt(self.task), Some(home))
     }
 
     #[inline(always)]

@@ -5,6 +5,7 @@ use super::claim::{Claim, Doomed};
 use super::frame::Scope;
 use super::handle::Handle;
 use super::home::HomeId;
+use super::listeners::Listeners;
 use super::local::Local;
 use super::outcome::FailureHook;
 use super::state::Phase;
@@ -68,7 +69,7 @@ impl Offer {
                 let job = task.state().enqueue(self.is_private()).then(|| Job::of_number(task.token().0));
                 if job.is_some() && !self.is_private() && task.state().load().is_listened_to() {
                     // A worker that waits for it may have to run it.
-                    task.with_listeners(|_, listeners| listeners.take_waiters()).wake();
+                    task.with_listeners(Listeners::take_waiters).wake();
                 }
                 self.or_move_out(job)
             }

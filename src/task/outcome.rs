@@ -66,8 +66,13 @@ impl Task {
     /// It may be stale.
     #[inline]
     pub fn is_queued(self) -> bool {
+        self.is_in_phase(Phase::Queued)
+    }
+
+    #[inline(always)]
+    fn is_in_phase(self, phase: Phase) -> bool {
         let state = self.state().load();
-        state.generation() == self.token().generation() && state.is_in(Phase::Queued)
+        state.generation() == self.token().generation() && state.is_in(phase)
     }
 
     /// It may be stale.
@@ -78,8 +83,7 @@ impl Task {
 
     /// It may be stale.
     pub(super) fn is_awaiting(self) -> bool {
-        let state = self.state().load();
-        state.generation() == self.token().generation() && state.is_in(Phase::Awaiting)
+        self.is_in_phase(Phase::Awaiting)
     }
 
     /// Whether it has yet to end. It may be stale.
@@ -172,14 +176,14 @@ impl Task {
                 return Err(error!(Forked, "the task stayed behind in the parent process"));
             }
             let helped = patience.helped_home(local);
-            if helped.map_or(Result::Ok(false), |home| {
-                Ok(self.help(local, home)? || self.cancel_if_emptying(local))
-            })? {
-                continue;
-            }
-            if let Some(home) = helped.filter(|_| state.is_in(Phase::Awaiting)) {
-                self.help_sources(local, home, patience)?;
-                continue;
+            if let Some(home) = helped {
+                if self.help(local, home)? || self.cancel_if_emptying(local) {
+                    continue;
+                }
+                if state.is_in(Phase::Awaiting) {
+                    self.help_sources(local, home, patience)?;
+                    continue;
+                }
             }
             if state.is_in(Phase::Claimed) && local.is_inside(self) {
                 return Err(error!(Deadlock, "the future's own task is waiting for it"));
@@ -197,9 +201,9 @@ impl Task {
         }
     }
 
-    pub(super) fn with_listeners<R>(self, edit: impl FnOnce(Snapshot, &mut Listeners) -> R) -> R {
-        let state = self.state().lock();
-        let (result, has_listeners) = self.edit_listeners(|listeners| edit(state, listeners));
+    pub(super) fn with_listeners<R>(self, edit: impl FnOnce(&mut Listeners) -> R) -> R {
+        self.state().lock();
+        let (result, has_listeners) = self.edit_listeners(edit);
         self.state().unlock(has_listeners, false);
         result
     }
@@ -222,6 +226,6 @@ impl<F: Fn(Snapshot) -> bool> Event for Milestone<F> {
     }
 
     fn with_listeners(&self, edit: impl FnOnce(&mut Listeners) -> bool) -> bool {
-        self.task.with_listeners(|_, listeners| edit(listeners))
+        self.task.with_listeners(edit)
     }
 }

@@ -358,8 +358,8 @@ impl State {
     }
 
     #[inline]
-    pub fn lock(&self) -> Snapshot {
-        self.update_always(|state| state.with(LOCKED, true))
+    pub fn lock(&self) {
+        self.update_always(|state| state.with(LOCKED, true));
     }
 
     /// Gives up the listeners, and a handle in the same step if asked. Returns the state after.
