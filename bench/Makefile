@@ -19,7 +19,7 @@ flags_rayon := $(OUT)/rust/release/librayon_peer.a -ldl
 
 all: $(patsubst peers/%.cpp,$(OUT)/%,$(wildcard peers/*.cpp)) $(OUT)/Jdk.class $(OUT)/native_task.so
 
-$(OUT)/%: peers/%.cpp $(wildcard *.hpp $(ROOT)/include/*)
+$(OUT)/%: peers/%.cpp $(wildcard *.hpp peers/*/*.hpp $(ROOT)/include/*)
 	$(CXX) $(CXXFLAGS) $< -o $@ $(flags_$*) $(LDFLAGS)
 
 $(OUT)/rayon: $(OUT)/rust/release/librayon_peer.a

@@ -11,19 +11,27 @@ template <class Pool> void composed(Pool &pool, const std::string &name) {
 
     // `group(count, function)` submits that many calls and waits for them as one.
     if constexpr (requires { pool.group(count, counted_task); })
-        if (name == "group") measure(count, [&] { pool.group(count, counted_task), Finished::await(count); });
+        if (name == "group")
+            measure(count, [&] {
+                pool.group(count, counted_task);
+                Finished::await(count);
+            });
 
-    // `loop(count, body)` calls `body(begin, end)` for chunks that cover the range, on as many threads as it has workers.
+    // `loop(count, body)` calls `body(begin, end)` for chunks that cover the range, on one thread for each worker.
     if constexpr (requires { pool.loop(count, [](long, long) {}); })
         if (name == "loop") {
             std::vector<uint32_t> visits(count);
             long steps = steps_per_task, slope = argument("uneven"), rounds = 0;
             measure(count, [&] {
                 pool.loop(count, [&](long begin, long end) {
-                    for (long i = begin; i < end; i++) work(slope ? 2 * steps * i / count : steps), visits[i]++;
+                    for (long i = begin; i < end; i++) {
+                        work(slope ? 2 * steps * i / count : steps);
+                        visits[i]++;
+                    }
                 });
-                // Checking them all each time would take longer than the loop.
-                if (rounds++ % 64 == 0) require(std::ranges::count(visits, rounds) == count, "the loop's visits");
+                rounds++;
+                // Checking every index in every round would take longer than the loop.
+                if (rounds % 64 == 1) require(std::ranges::count(visits, rounds) == count, "the loop's visits");
             });
         }
 
@@ -36,6 +44,7 @@ template <class Pool> void composed(Pool &pool, const std::string &name) {
         if (name == "timers") measure(count, [&] { require(pool.timers(count) == count, "the timers' cancels"); });
 }
 
+// The delay of timer `i`: an hour and a random part of a second.
 inline int64_t delay_of(long i) { return 3'600'000'000'000 + (churn(i + 1, 2) >> 34); }
 
 }  // namespace bench

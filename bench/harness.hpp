@@ -24,10 +24,17 @@ inline long argument(const char *name, long otherwise = 0) {
 }
 
 inline void require(bool holds, const char *what) {
-    if (!holds) std::fprintf(stderr, "wrong result: %s\n", what), std::_Exit(1);
+    if (holds) return;
+    std::fprintf(stderr, "wrong result: %s\n", what);
+    std::_Exit(1);
 }
 
-[[noreturn]] inline void unsupported() { std::puts("{}"), std::fflush(stdout), std::_Exit(0); }
+// Ends the run with no figure, which leaves this pool out of the row.
+[[noreturn]] inline void unsupported() {
+    std::puts("{}");
+    std::fflush(stdout);
+    std::_Exit(0);
+}
 
 inline int64_t now(clockid_t clock = CLOCK_MONOTONIC) {
     timespec time;
@@ -41,6 +48,8 @@ inline void sleep_until(int64_t moment) {
     timespec time{moment / 1'000'000'000, moment % 1'000'000'000};
     clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &time, nullptr);
 }
+
+inline void sleep_for(int64_t duration) { sleep_until(now() + duration); }
 
 // A fixed amount of arithmetic. Spinning on a clock instead would count time without a core as work done.
 inline uint64_t churn(uint64_t value, long steps) {
@@ -81,15 +90,23 @@ class Finished {
             require(total <= expected, "a task ran twice");
             if (total == expected) return;
             if (polls < 200) std::this_thread::yield();
-            else sleep_until(now() + 20'000);
+            else sleep_for(20'000);
         }
     }
 };
 
-inline void counted_task(void *) { work(), Finished::add(); }
-inline intptr_t successor(intptr_t n) { return work(), n + 1; }
+inline void counted_task(void *) {
+    work();
+    Finished::add();
+}
 
-inline void report(double value, double cpu, double delay = 0) {
+inline intptr_t successor(intptr_t n) {
+    work();
+    return n + 1;
+}
+
+// Prints the run's figures and ends it.
+[[noreturn]] inline void report(double value, double cpu, double delay = 0) {
     std::printf("{\"value\": %.3f, \"cpu\": %.3f, \"delay\": %.0f}\n", value, cpu, delay);
     std::fflush(stdout);
     // Some peers cannot be shut down, and none is timed on that here.
@@ -99,12 +116,17 @@ inline void report(double value, double cpu, double delay = 0) {
 // Repeats `round`, which does `operations` of something: first to warm up, then for the time given.
 template <class Round> void measure(long operations, Round round) {
     int64_t budget = argument("ms", 200) * 1'000'000;
-    for (int64_t end = now() + budget / 3; round(), now() < end;) {}
+    int64_t warm = now() + budget / 3;
+    do round();
+    while (now() < warm);
+
     int64_t began = now(), cpu_began = cpu_time();
     long done = 0;
     // Rounds go in ever larger lots, so that reading the clock costs nothing.
-    for (long lot = 1; now() - began < budget; lot = lot * 5 / 4 + (lot < 4))
-        for (long i = 0; i < lot; i++) round(), done += operations;
+    for (long lot = 1; now() - began < budget; lot = lot * 5 / 4 + (lot < 4)) {
+        for (long i = 0; i < lot; i++) round();
+        done += lot * operations;
+    }
     report(double(now() - began) / done, double(cpu_time() - cpu_began) / done);
 }
 

@@ -4,5 +4,9 @@
 extern "C" {
 void set_steps(int steps) { bench::steps_per_task = steps; }
 int successor(int n) { return bench::successor(n); }
-int callable(intptr_t n, intptr_t *result) { return *result = bench::successor(n), 0; }
+
+int callable(intptr_t n, intptr_t *result) {
+    *result = bench::successor(n);
+    return 0;
+}
 }

@@ -1,187 +1,16 @@
-// The workloads, written once for all native pools. A peer is a class with a constructor that takes the number of
-// workers, `execute`, `submit` and `get`. It takes part in further workloads by having the members that they ask for.
+// The entry point of every native pool's program: PROGRAM WORKLOAD NAME=NUMBER...
+//
+// A peer is a class with a constructor that takes the number of workers, `execute`, `submit` and `get`. It takes part
+// in further workloads by having the members that they ask for. The first workload to know the name ends the process.
 #pragma once
 #include "composed.hpp"
-#include <algorithm>
-#include <barrier>
+#include "flat.hpp"
+#include "recursive.hpp"
 #include <cstring>
-#include <fstream>
-#include <functional>
-#include <numeric>
-#include <vector>
-#include <zlib.h>
 
 namespace bench {
 
-// For a peer that must be pumped by the thread that submits.
-template <class Pool> void pump(Pool &pool) {
-    if constexpr (requires { pool.pump(); }) pool.pump();
-}
-
-template <class Pool> using Futures = std::vector<decltype(std::declval<Pool>().submit(successor, 0))>;
-
-template <class Pool> void execute(Pool &pool) {
-    long producers = argument("producers", 1), each = argument("tasks") / producers;
-    if (producers > 1 && requires { pool.pump(); }) unsupported();
-    auto produce = [&] {
-        for (long i = 0; i < each; i++) pool.execute(counted_task, nullptr);
-    };
-    std::barrier start(producers);
-    for (long i = 1; i < producers; i++)
-        std::thread([&] {
-            for (;;) start.arrive_and_wait(), produce();
-        }).detach();
-    measure(each * producers, [&] {
-        if (producers > 1) start.arrive_and_wait();
-        produce(), pump(pool), Finished::await(each * producers);
-    });
-}
-
-// Submits `count` calls, then reads and checks each.
-template <class Pool, class Check> void gather(Pool &pool, Callable function, long count, Check is_right) {
-    static Futures<Pool> futures;
-    for (long i = 0; i < count; i++) futures.push_back(pool.submit(function, i));
-    for (long i = 0; i < count; i++) require(is_right(i, pool.get(futures[i])), "a future's value");
-    futures.clear();
-    pump(pool);
-}
-
-template <class Pool> void rounds(Pool &pool) {
-    long size = argument("tasks");
-    measure(size, [&] { gather(pool, successor, size, [](long i, intptr_t result) { return result == i + 1; }); });
-}
-
-inline long resident_bytes() {
-    long total, resident;
-    std::ifstream("/proc/self/statm") >> total >> resident;
-    return resident * sysconf(_SC_PAGESIZE);
-}
-
-template <class Pool> void memory(Pool &pool) {
-    static std::atomic<bool> may_go;
-    // The tasks themselves block, since some pools would start more threads or take the newest first.
-    auto blocked = [](intptr_t n) { return may_go.wait(false), n + 1; };
-    long count = argument("tasks"), before = resident_bytes(), after = 0;
-    Futures<Pool> futures;
-    futures.reserve(count);
-    for (long i = 0; i < count; i++) futures.push_back(pool.submit(blocked, i));
-    after = resident_bytes();
-    may_go = true, may_go.notify_all();
-    for (long i = 0; i < count; i++) require(pool.get(futures[i]) == i + 1, "a future's value");
-    report(double(after - before) / count, 0);
-}
-
-// Submits a task every `gap` nanoseconds, and reports the CPU per task and a percentile of the delay to start.
-template <class Pool> void paced(Pool &pool, int64_t gap, int percentile, void (*body)(long)) {
-    static std::vector<int64_t> times;
-    static void (*run)(long);
-    long warm_up = 100, count = argument("ms") * 1'000'000 / gap;
-    times.resize(warm_up + count), run = body;
-    int64_t cpu_began = 0, due = now();
-    for (long i = 0; i < warm_up + count; i++) {
-        if (i == warm_up) cpu_began = cpu_time();
-        sleep_until(due += gap);
-        times[i] = now();
-        pool.execute([](void *ctx) {
-            times[intptr_t(ctx)] = now() - times[intptr_t(ctx)];
-            run(intptr_t(ctx)), Finished::add();
-        }, reinterpret_cast<void *>(i));
-    }
-    sleep_until(due + gap);
-    double cpu = double(cpu_time() - cpu_began) / count;
-    pump(pool), Finished::await(warm_up + count);
-    std::sort(times.begin() + warm_up, times.end());
-    report(cpu, cpu, times[warm_up + count * percentile / 100]);
-}
-
-template <class Pool> void sparse(Pool &pool) { paced(pool, 500'000, 50, [](long) {}); }
-
-// Requests every 100 us: one in twenty blocks for a millisecond, and the rest compute briefly.
-template <class Pool> void requests(Pool &pool) {
-    paced(pool, 100'000, 99, [](long i) { churn(i + 1, 3) % 20 ? work() : sleep_until(now() + 1'000'000); });
-}
-
-template <class Pool> void idle(Pool &pool) {
-    gather(pool, successor, 1000, [](long i, intptr_t result) { return result == i + 1; });
-    sleep_until(now() + 20'000'000);
-    // The two clocks are read a moment apart, so the figure is in whole steps of 10 us.
-    auto of_other_threads = [] { return cpu_time() - now(CLOCK_THREAD_CPUTIME_ID); };
-    int64_t began = of_other_threads();
-    sleep_until(now() + 200'000'000);
-    report(double((of_other_threads() - began) / 10'000 * 50), 0);
-}
-
-template <class Pool> void compress(Pool &pool) {
-    constexpr long BLOCK = 4096, BLOCKS = 256;
-    static std::string text;
-    for (uint64_t i = 1; text.size() < BLOCK * BLOCKS; i++) text += std::to_string(churn(i, 2) % 5000) + " ";
-    auto squeeze = [](intptr_t block) {
-        Bytef out[2 * BLOCK];
-        uLongf length = sizeof out;
-        compress2(out, &length, reinterpret_cast<Bytef *>(&text[block * BLOCK]), BLOCK, 1);
-        return intptr_t(crc32(0, out, length));
-    };
-    std::vector<intptr_t> expected;
-    for (long block = 0; block < BLOCKS; block++) expected.push_back(squeeze(block));
-    measure(BLOCKS, [&] { gather(pool, squeeze, BLOCKS, [&](long i, intptr_t crc) { return crc == expected[i]; }); });
-}
-
-template <class Pool> void create() {
-    if constexpr (requires { Pool::is_global; }) unsupported();
-    measure(1, [] {
-        Pool pool(argument("workers", 2));
-        gather(pool, successor, 2, [](long i, intptr_t result) { return result == i + 1; });
-    });
-}
-
-// These need `fork_join(submitted, own)` and `fork_all(count, body)`, which return when all have run.
-template <class Pool> long fibonacci(Pool &pool, int n) {
-    if (n < 2) return n;
-    long left, right;
-    pool.fork_join([&] { left = fibonacci(pool, n - 2); }, [&] { right = fibonacci(pool, n - 1); });
-    return left + right;
-}
-
-template <class Pool> void quicksort(Pool &pool, uint32_t *first, uint32_t *last) {
-    if (last - first < 256) return std::sort(first, last);
-    uint32_t pivot = std::max(std::min(*first, last[-1]), std::min(std::max(*first, last[-1]), first[(last - first) / 2]));
-    uint32_t *equal = std::partition(first, last, [=](uint32_t n) { return n < pivot; });
-    uint32_t *above = std::partition(equal, last, [=](uint32_t n) { return n == pivot; });
-    pool.fork_join([&] { quicksort(pool, first, equal); }, [&] { quicksort(pool, above, last); });
-}
-
-// A tree of folders, eight in each, with some work to list each one.
-template <class Pool> long walk(Pool &pool, int depth) {
-    work();
-    long below[8] = {};
-    if (depth > 0) pool.fork_all(8, [&](int i) { below[i] = walk(pool, depth - 1); });
-    return std::accumulate(below, below + 8, 1L);
-}
-
-template <class Pool> void recursive(Pool &pool, const std::string &name) {
-    static std::function<intptr_t()> root;
-    auto on_worker = [&] {
-        auto future = pool.submit([](intptr_t) { return root(); }, 0);
-        return pool.get(future);
-    };
-    if (name == "fibonacci") {
-        root = [&] { return fibonacci(pool, 27); };
-        measure(317810, [&] { require(on_worker() == 196418, name.c_str()); });
-    } else if (name == "walk") {
-        root = [&] { return walk(pool, 5); };
-        measure(37449, [&] { require(on_worker() == 37449, name.c_str()); });
-    } else if (name == "quicksort") {
-        std::vector<uint32_t> numbers(1 << 18);
-        uint64_t seed = 0;
-        root = [&] { return quicksort(pool, numbers.data(), numbers.data() + numbers.size()), 0; };
-        measure(numbers.size(), [&] {
-            for (auto &number : numbers) number = churn(++seed, 2) >> 33;
-            on_worker(), require(std::ranges::is_sorted(numbers), name.c_str());
-        });
-    }
-}
-
-// Returns the workload's name.
+// Stores the arguments, and returns the workload's name.
 inline std::string parse(int argc, char **argv) {
     for (int i = 2; i < argc; i++) {
         char *equals = std::strchr(argv[i], '=');
@@ -191,10 +20,12 @@ inline std::string parse(int argc, char **argv) {
     return argv[1];
 }
 
+// The whole program of a peer that has loops and no tasks.
 template <class Pool> int run_composed(int argc, char **argv) {
     std::string name = parse(argc, argv);
     Pool pool(argument("workers", 2));
-    composed(pool, name), unsupported();
+    composed(pool, name);
+    unsupported();
 }
 
 template <class Pool> int run(int argc, char **argv) {
@@ -202,15 +33,9 @@ template <class Pool> int run(int argc, char **argv) {
     if (name == "serial") measure(1, [] { work(); });
     if (name == "create") create<Pool>();
     Pool pool(argument("workers", 2));
-    if (name == "execute") execute(pool);
-    if (name == "rounds") rounds(pool);
-    if (name == "memory") memory(pool);
-    if (name == "sparse") sparse(pool);
-    if (name == "requests") requests(pool);
-    if (name == "idle") idle(pool);
-    if (name == "compress") compress(pool);
+    flat(pool, name);
     composed(pool, name);
-    if constexpr (requires { Pool::is_recursive; }) recursive(pool, name);
+    recursive(pool, pool, name);
     if constexpr (requires { pool.run_own(name); }) pool.run_own(name);
     unsupported();
 }

@@ -5,7 +5,7 @@ import java.util.concurrent.atomic.AtomicLongArray;
 import java.util.concurrent.locks.LockSupport;
 import java.util.stream.IntStream;
 
-/** The workloads of workloads.hpp and futuretask.cpp on the JDK's pools: {@code Jdk tpe|fjp WORKLOAD NAME=NUMBER...} */
+/** The native workloads, on the JDK's pools: {@code Jdk tpe|fjp WORKLOAD NAME=NUMBER...} */
 public class Jdk {
     interface Round { void run() throws Exception; }
 

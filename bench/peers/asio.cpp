@@ -14,10 +14,14 @@ struct Pool : StdFutures<Pool> {
     long timers(long count) {
         std::vector<boost::asio::steady_timer> timers;
         timers.reserve(count);
-        for (long i = 0; i < count; i++)
-            timers.emplace_back(threads, std::chrono::nanoseconds(delay_of(i))).async_wait([](auto) { Finished::add(); });
-        long cancelled = std::ranges::count_if(timers, [](auto &timer) { return timer.cancel() == 1; });
-        return Finished::await(count), cancelled;
+        for (long i = 0; i < count; i++) {
+            timers.emplace_back(threads, std::chrono::nanoseconds(delay_of(i)));
+            timers.back().async_wait([](auto) { Finished::add(); });
+        }
+        long cancelled = 0;
+        for (auto &timer : timers) cancelled += timer.cancel();
+        Finished::await(count);
+        return cancelled;
     }
 };
 

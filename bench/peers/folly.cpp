@@ -9,7 +9,11 @@ struct Pool {
     explicit Pool(int workers) : executor(workers) {}
 
     void execute(Runnable function, void *ctx) { executor.add([=] { function(ctx); }); }
-    folly::Future<intptr_t> submit(Callable function, intptr_t n) { return folly::via(&executor, [=] { return function(n); }); }
+
+    folly::Future<intptr_t> submit(Callable function, intptr_t n) {
+        return folly::via(&executor, [=] { return function(n); });
+    }
+
     static intptr_t get(folly::Future<intptr_t> &future) { return std::move(future).get(); }
 
     long chain(long count) {

@@ -4,13 +4,12 @@
 using namespace bench;
 
 struct Pool {
-    static constexpr bool is_recursive = true;
     futuretask::pool pool;
 
     explicit Pool(int workers) : pool(workers) {}
 
     void execute(Runnable function, void *ctx) { pool.execute([=] { function(ctx); }); }
-    futuretask::future<intptr_t> submit(Callable function, intptr_t n) { return pool.submit([=] { return function(n); }); }
+    auto submit(Callable function, intptr_t n) { return pool.submit([=] { return function(n); }); }
     static intptr_t get(futuretask::future<intptr_t> &future) { return future.get(); }
 
     void group(long count, Runnable function) {
@@ -18,9 +17,10 @@ struct Pool {
         for (long i = 0; i < count; i++) group.submit([=] { function(nullptr); });
     }
 
-    template <class F, class G> void fork_join(F submitted, G own) {
+    template <class F, class G> void fork_join(F first, G second) {
         futuretask::group group(pool);
-        group.submit(submitted), own();
+        group.submit(second);
+        first();
     }
 
     template <class F> void fork_all(int count, F body) {

@@ -11,7 +11,10 @@ struct Pool : StdFutures<Pool> {
 
     // GLib takes no null item, so contexts are offset by one.
     explicit Pool(int workers) {
-        auto call = [](void *item, void *self) { static_cast<Pool *>(self)->function.load()((void *)(intptr_t(item) - 1)); };
+        auto call = [](void *item, void *self) {
+            Runnable function = static_cast<Pool *>(self)->function;
+            function((void *)(intptr_t(item) - 1));
+        };
         pool = g_thread_pool_new(call, this, workers, TRUE, nullptr);
     }
     ~Pool() { g_thread_pool_free(pool, FALSE, TRUE); }

@@ -6,7 +6,7 @@ struct Pool : StdFutures<Pool> {
     static constexpr bool is_global = true;
     dispatch_queue_t queue;
 
-    // It chooses its own number of threads, which is the number of cores unless tasks block.
+    // libdispatch chooses its own number of threads, which is the number of cores unless tasks block.
     explicit Pool(int workers) : queue(dispatch_get_global_queue(DISPATCH_QUEUE_PRIORITY_DEFAULT, 0)) {
         if (unsigned(workers) != std::thread::hardware_concurrency()) unsupported();
     }
@@ -16,7 +16,8 @@ struct Pool : StdFutures<Pool> {
     void group(long count, Runnable function) {
         dispatch_group_t group = dispatch_group_create();
         for (long i = 0; i < count; i++) dispatch_group_async_f(group, queue, nullptr, function);
-        dispatch_group_wait(group, DISPATCH_TIME_FOREVER), dispatch_release(group);
+        dispatch_group_wait(group, DISPATCH_TIME_FOREVER);
+        dispatch_release(group);
     }
 };
 

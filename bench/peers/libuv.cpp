@@ -13,9 +13,11 @@ struct Pool : StdFutures<Pool> {
 
     void execute(Runnable function, void *ctx) {
         auto *request = new Request;
-        request->function = function, request->data = ctx;
-        uv_queue_work(uv_default_loop(), request, [](uv_work_t *work) { static_cast<Request *>(work)->function(work->data); },
-                      [](uv_work_t *work, int) { delete static_cast<Request *>(work); });
+        request->function = function;
+        request->data = ctx;
+        auto call = [](uv_work_t *work) { static_cast<Request *>(work)->function(work->data); };
+        auto destroy = [](uv_work_t *work, int) { delete static_cast<Request *>(work); };
+        uv_queue_work(uv_default_loop(), request, call, destroy);
     }
 
     void pump() { uv_run(uv_default_loop(), UV_RUN_DEFAULT); }

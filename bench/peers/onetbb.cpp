@@ -6,17 +6,18 @@
 using namespace bench;
 
 struct Pool : StdFutures<Pool> {
-    // Its threads outlive an arena.
-    static constexpr bool is_recursive = true, is_global = true;
+    // oneTBB's threads outlive an arena.
+    static constexpr bool is_global = true;
     tbb::global_control threads;
     tbb::task_arena arena;
 
     // No slot is kept for the submitter, so that there are as many workers as the others have.
-    explicit Pool(int workers) : threads(tbb::global_control::max_allowed_parallelism, workers + 1), arena(workers, 0) {}
+    explicit Pool(int workers)
+        : threads(tbb::global_control::max_allowed_parallelism, workers + 1), arena(workers, 0) {}
 
     void execute(Runnable function, void *ctx) { arena.enqueue([=] { function(ctx); }); }
 
-    // These two are in the default arena, where the caller is one of the threads, as oneTBB advises.
+    // Groups and loops are in the default arena, where the caller is one of the threads, as oneTBB advises.
     void group(long count, Runnable function) {
         tbb::task_group group;
         for (long i = 0; i < count; i++) group.run([=] { function(nullptr); });
@@ -24,12 +25,15 @@ struct Pool : StdFutures<Pool> {
     }
 
     template <class F> void loop(long count, F body) {
-        tbb::parallel_for(tbb::blocked_range<long>(0, count), [&](const auto &range) { body(range.begin(), range.end()); });
+        auto chunk = [&](const auto &range) { body(range.begin(), range.end()); };
+        tbb::parallel_for(tbb::blocked_range<long>(0, count), chunk);
     }
 
-    template <class F, class G> void fork_join(F submitted, G own) {
+    template <class F, class G> void fork_join(F first, G second) {
         tbb::task_group group;
-        group.run(submitted), own(), group.wait();
+        group.run(second);
+        first();
+        group.wait();
     }
 
     template <class F> void fork_all(int count, F body) {

@@ -1,4 +1,4 @@
-// It has loops and no tasks with futures, so it takes part in the loop rows only.
+// OpenMP has loops and no tasks with futures, so it takes part in the loop rows only.
 #include "../workloads.hpp"
 using namespace bench;
 

@@ -1,4 +1,4 @@
-// It has loops and no tasks with futures, so it takes part in the loop rows only.
+// pthreadpool has loops and no tasks with futures, so it takes part in the loop rows only.
 #include "../workloads.hpp"
 #include <pthreadpool.h>
 using namespace bench;

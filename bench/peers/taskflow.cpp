@@ -3,18 +3,19 @@
 using namespace bench;
 
 struct Pool {
-    static constexpr bool is_recursive = true;
     tf::Executor executor;
 
     explicit Pool(int workers) : executor(workers) {}
 
     void execute(Runnable function, void *ctx) { executor.silent_async([=] { function(ctx); }); }
-    std::future<intptr_t> submit(Callable function, intptr_t n) { return executor.async([=] { return function(n); }); }
+    auto submit(Callable function, intptr_t n) { return executor.async([=] { return function(n); }); }
     static intptr_t get(std::future<intptr_t> &future) { return future.get(); }
 
-    template <class F, class G> void fork_join(F submitted, G own) {
+    template <class F, class G> void fork_join(F first, G second) {
         tf::TaskGroup group = executor.task_group();
-        group.silent_async(submitted), own(), group.corun();
+        group.silent_async(second);
+        first();
+        group.corun();
     }
 
     template <class F> void fork_all(int count, F body) {

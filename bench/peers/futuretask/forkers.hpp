@@ -1,0 +1,76 @@
+// The ways in which a task can fork with this library. Each is a `Forker` of recursive.hpp, and a type of its own so
+// that no fork pays for the choice.
+#pragma once
+#include "calls.hpp"
+
+namespace bench {
+
+// A task that calls `lambda`, which must outlive it.
+template <class F> pool_task_t task_of(F &lambda) {
+    auto function = [](void *lambda, void **) {
+        (*static_cast<F *>(lambda))();
+        return 0;
+    };
+    return task_of(function, &lambda);
+}
+
+// A call of `body(index)`, for a task to point to.
+template <class F> struct IndexedCall {
+    F *body;
+    int index;
+
+    void operator()() { (*body)(index); }
+};
+
+// The most parts that a `fork_all` may have.
+constexpr int MOST_PARTS = 8;
+
+struct ByFutures {
+    pool_t *pool;
+
+    template <class F, class G> void fork_join(F first, G second) {
+        pool_task_t task = task_of(second);
+        future_t *future = pool_submit(pool, task.function, task.ctx);
+        first();
+        consume(future);
+    }
+};
+
+struct ByGroups {
+    pool_t *pool;
+
+    template <class F, class G> void fork_join(F first, G second) {
+        pool_task_t task = task_of(second);
+        pool_group_t *group = pool_group_new(pool, false);
+        ok(pool_group_submit(group, &task));
+        first();
+        ok(pool_group_free(group));
+    }
+
+    template <class F> void fork_all(int count, F body) {
+        IndexedCall<F> calls[MOST_PARTS];
+        pool_group_t *group = pool_group_new(pool, false);
+        for (int i = 0; i < count; i++) {
+            calls[i] = {&body, i};
+            pool_task_t task = task_of(calls[i]);
+            ok(pool_group_submit(group, &task));
+        }
+        ok(pool_group_free(group));
+    }
+};
+
+struct ByInvokeAll {
+    pool_t *pool;
+
+    template <class F> void fork_all(int count, F body) {
+        IndexedCall<F> calls[MOST_PARTS];
+        pool_task_t tasks[MOST_PARTS];
+        for (int i = 0; i < count; i++) {
+            calls[i] = {&body, i};
+            tasks[i] = task_of(calls[i]);
+        }
+        ok(pool_invoke_all(pool, tasks, count, POOL_FOREVER, nullptr));
+    }
+};
+
+}  // namespace bench
