@@ -7,20 +7,27 @@ TEST(core_threads_come_first_then_the_queue_then_extra_threads_then_refusal) {
     atomic_int ran = 0;
     plug_workers(pool, &plug, 2);
     for (int i = 0; i < 3; i++) OK(pool_execute(pool, increment, &ran));
-    CHECK(stats(pool).threads == 2 && stats(pool).queued == 3);
+    EQUAL(stats(pool).threads, 2);
+    EQUAL(stats(pool).queued, 3);
     plug_workers(pool, &plug, 2);
     EQUAL(pool_execute(pool, increment, &ran), POOL_FULL);
-    CHECK(strstr(pool_last_message(), "the 4 threads") && ran == 0 && stats(pool).active_threads == 4);
+    CHECK(strstr(pool_last_message(), "the 4 threads"));
+    EQUAL(ran, 0);
+    EQUAL(stats(pool).active_threads, 4);
     open_gate(&plug.gate);
     OK(pool_wait_idle(pool, POOL_FOREVER));
     pool_stats_t figures = stats(pool);
-    CHECK(figures.submitted == 7 && figures.completed == 7 && figures.rejected == 1 && figures.largest_threads == 4);
-    CHECK(ran == 3 && figures.active_threads == 0);
+    EQUAL(figures.submitted, 7);
+    EQUAL(figures.completed, 7);
+    EQUAL(figures.rejected, 1);
+    EQUAL(figures.largest_threads, 4);
+    EQUAL(ran, 3);
+    EQUAL(figures.active_threads, 0);
     OK(pool_free(pool));
 }
 
 TEST(the_growth_order_decides_between_a_thread_and_the_queue) {
-    for (int32_t order = 0; order < 3; order++) {
+    for (int32_t order = POOL_GROW_AUTOMATIC; order <= POOL_GROW_THREADS_FIRST; order++) {
         for (int bounded = 0; bounded < 2; bounded++) {
             pool_config_t *config = configure(1, 3, bounded ? 10 : POOL_UNBOUNDED, POOL_REJECT_ERROR);
             OK(pool_config_set_growth(config, order));
@@ -55,14 +62,16 @@ TEST(a_lone_caller_is_never_refused_by_a_hand_off_pool) {
             OK(future_get(future, NULL));
             OK(future_release(future));
         }
-        CHECK(stats(pools[i]).largest_threads == 1 && stats(pools[i]).rejected == 0);
+        EQUAL(stats(pools[i]).largest_threads, 1);
+        EQUAL(stats(pools[i]).rejected, 0);
     }
     plug_t plug = {0};
     plug_workers(pools[0], &plug, 1);
     plug_workers(pools[1], &plug, 20);
     EQUAL(pool_execute(pools[0], nothing, NULL), POOL_FULL);
     open_gate(&plug.gate);
-    OK(pool_free(pools[0]) || pool_free(pools[1]));
+    OK(pool_free(pools[0]));
+    OK(pool_free(pools[1]));
 }
 
 static void wait_in_callback(void *gate, future_t *future) {
@@ -85,7 +94,7 @@ TEST(a_worker_in_a_done_callback_is_not_counted_as_free) {
 }
 
 TEST(each_policy_deals_with_the_task_that_does_not_fit) {
-    for (int32_t policy = 0; policy <= POOL_REJECT_BLOCK; policy++) {
+    for (int32_t policy = POOL_REJECT_ERROR; policy <= POOL_REJECT_BLOCK; policy++) {
         for (size_t capacity = 0; capacity < 3; capacity += 2) {
             pool_config_t *config = configure(1, 1, capacity, policy);
             OK(pool_config_set_block_timeout(config, POOL_MILLISECOND));
@@ -97,26 +106,37 @@ TEST(each_policy_deals_with_the_task_that_does_not_fit) {
             for (size_t i = 0; i < capacity; i++) OK(try_submit(pool, &old[i], NULL));
             pool_status status = try_submit(pool, &extra, &future);
             bool evicts = policy == POOL_REJECT_DISCARD_OLDEST && capacity;
-            EQUAL(status, policy == POOL_REJECT_ERROR ? POOL_FULL : policy == POOL_REJECT_BLOCK ? POOL_TIMEOUT : POOL_OK);
+            if (policy == POOL_REJECT_ERROR) EQUAL(status, POOL_FULL);
+            else if (policy == POOL_REJECT_BLOCK) EQUAL(status, POOL_TIMEOUT);
+            else EQUAL(status, POOL_OK);
             EQUAL(extra.runs, policy == POOL_REJECT_CALLER_RUNS);
             EQUAL(extra.drops, status == POOL_OK && !evicts);
             EQUAL(future_is_cancelled(future), extra.drops && !extra.runs);
-            CHECK(old[0].drops == evicts && old[1].drops == 0);
-            CHECK(stats(pool).rejected == 1 && stats(pool).queued == capacity && stats(pool).cancelled == evicts);
+            EQUAL(old[0].drops, evicts);
+            EQUAL(old[1].drops, 0);
+            EQUAL(stats(pool).rejected, 1);
+            EQUAL(stats(pool).queued, capacity);
+            EQUAL(stats(pool).cancelled, evicts);
             OK(pool_shutdown(pool));
             EQUAL(try_submit(pool, &late, NULL), POOL_SHUTDOWN);
             open_gate(&plug.gate);
             OK(pool_free(pool));
-            CHECK(old[0].runs == (capacity && !evicts) && extra.drops == (status == POOL_OK) && !late.drops);
+            EQUAL(old[0].runs, capacity && !evicts);
+            EQUAL(extra.drops, status == POOL_OK);
+            CHECK(!late.drops);
             OK(future_release(future));
         }
     }
 }
 
-static void *execute_on_thread(void *pool) { return NUMBER(pool_execute(pool, nothing, NULL)); }
+static void *execute_on_thread(void *pool) {
+    return NUMBER(pool_execute(pool, nothing, NULL));
+}
 
 TEST(blocked_submitters_wake_for_room_or_for_a_shutdown) {
-    for (int way = 0; way < 6; way++) {
+    enum { WORKER_FREED, QUEUED_CANCELLED, CAPACITY_RAISED, MAXIMUM_RAISED, SHUT_DOWN, STOPPED, WAYS };
+
+    for (int way = 0; way < WAYS; way++) {
         pool_t *pool = build(configure(1, 1, 3, POOL_REJECT_BLOCK));
         plug_t plug = {0};
         plug_workers(pool, &plug, 1);
@@ -128,13 +148,16 @@ TEST(blocked_submitters_wake_for_room_or_for_a_shutdown) {
         EQUAL(pool_execute(pool, nothing, NULL), POOL_INTERRUPTED);
         OK(pool_sleep(3 * POOL_MILLISECOND));
         EQUAL(stats(pool).submitted, 4);
-        if (way == 0) open_gate(&plug.gate);
-        for (int i = 0; way == 1 && i < 3; i++) CHECK(future_cancel(queued[i], false));
-        if (way == 2) OK(pool_set_queue_capacity(pool, 6));
-        if (way == 3) OK(pool_set_threads(pool, 1, 2));
-        if (way == 4) OK(pool_shutdown(pool));
-        if (way == 5) OK(pool_shutdown_now(pool));
-        for (int i = 0; i < 3; i++) EQUAL(join_thread(submitters[i]), way < 4 ? POOL_OK : POOL_SHUTDOWN);
+        if (way == WORKER_FREED) open_gate(&plug.gate);
+        if (way == QUEUED_CANCELLED) {
+            for (int i = 0; i < 3; i++) CHECK(future_cancel(queued[i], false));
+        }
+        if (way == CAPACITY_RAISED) OK(pool_set_queue_capacity(pool, 6));
+        if (way == MAXIMUM_RAISED) OK(pool_set_threads(pool, 1, 2));
+        if (way == SHUT_DOWN) OK(pool_shutdown(pool));
+        if (way == STOPPED) OK(pool_shutdown_now(pool));
+        pool_status expected = way == SHUT_DOWN || way == STOPPED ? POOL_SHUTDOWN : POOL_OK;
+        for (int i = 0; i < 3; i++) EQUAL(join_thread(submitters[i]), expected);
         for (int i = 0; i < 3; i++) OK(future_release(queued[i]));
         open_gate(&plug.gate);
         OK(pool_free(pool));
@@ -149,11 +172,15 @@ TEST(removing_a_task_cancels_it_and_frees_its_place) {
         probe_t probe = {0};
         future_t *future = submit(pool, &probe);
         EQUAL(pool_execute(pool, nothing, NULL), POOL_FULL);
-        CHECK(!pool_remove(other, future) && pool_remove(pool, future) && !pool_remove(pool, future));
-        CHECK(probe.drops == 1 && finish(future) == POOL_CANCELLED);
+        CHECK(!pool_remove(other, future));
+        CHECK(pool_remove(pool, future));
+        CHECK(!pool_remove(pool, future));
+        EQUAL(probe.drops, 1);
+        EQUAL(finish(future), POOL_CANCELLED);
     }
     open_gate(&plug.gate);
-    OK(pool_free(pool) || pool_free(other));
+    OK(pool_free(pool));
+    OK(pool_free(other));
 }
 
 TEST(a_raised_core_size_starts_threads_for_what_is_queued) {
@@ -210,7 +237,8 @@ TEST(a_lowered_capacity_and_a_new_policy_lose_nothing) {
     for (int i = 0; i < 10; i++) OK(pool_execute(pool, increment, &ran));
     OK(pool_set_queue_capacity(pool, 2));
     EQUAL(pool_execute(pool, increment, &ran), POOL_FULL);
-    OK(pool_set_rejection(pool, POOL_REJECT_BLOCK) || pool_set_block_timeout(pool, 0));
+    OK(pool_set_rejection(pool, POOL_REJECT_BLOCK));
+    OK(pool_set_block_timeout(pool, 0));
     EQUAL(pool_execute(pool, increment, &ran), POOL_TIMEOUT);
     OK(pool_set_rejection(pool, POOL_REJECT_CALLER_RUNS));
     OK(pool_execute(pool, increment, &ran));
@@ -228,11 +256,16 @@ TEST(core_workers_can_be_started_ahead) {
     OK(pool_config_set_prestart(config, true));
     pool_t *eager = build(config);
     EQUAL(stats(eager).threads, 3);
-    CHECK(pool_prestart(lazy, 1, &started) == POOL_OK && started == 1);
-    CHECK(pool_prestart(lazy, POOL_UNBOUNDED, &started) == POOL_OK && started == 2);
-    OK(pool_shutdown(lazy) || pool_await_termination(lazy, POOL_FOREVER));
-    CHECK(pool_prestart(lazy, 1, &started) == POOL_OK && started == 0);
-    OK(pool_free(lazy) || pool_free(eager));
+    OK(pool_prestart(lazy, 1, &started));
+    EQUAL(started, 1);
+    OK(pool_prestart(lazy, POOL_UNBOUNDED, &started));
+    EQUAL(started, 2);
+    OK(pool_shutdown(lazy));
+    OK(pool_await_termination(lazy, POOL_FOREVER));
+    OK(pool_prestart(lazy, 1, &started));
+    EQUAL(started, 0);
+    OK(pool_free(lazy));
+    OK(pool_free(eager));
 }
 
 TEST(a_batch_is_admitted_in_order_up_to_the_first_refusal) {
@@ -240,34 +273,54 @@ TEST(a_batch_is_admitted_in_order_up_to_the_first_refusal) {
     static pool_task_t tasks[1000];
     static future_t *futures[1000];
     static void *contexts[1000];
-    for (int i = 0; i < 1000; i++) tasks[i] = probe_task(contexts[i] = &probes[i]);
+    for (int i = 0; i < 1000; i++) {
+        contexts[i] = &probes[i];
+        tasks[i] = probe_task(&probes[i]);
+    }
     pool_t *pool = build(configure(1, 1, 700, POOL_REJECT_ERROR));
     plug_t plug = {0};
     size_t accepted;
     plug_workers(pool, &plug, 1);
-    CHECK(pool_execute_batch(pool, probe_run, contexts, 300, &accepted) == POOL_OK && accepted == 300);
+    OK(pool_execute_batch(pool, probe_run, contexts, 300, &accepted));
+    EQUAL(accepted, 300);
     EQUAL(pool_submit_batch(pool, tasks + 300, 700, futures, &accepted), POOL_FULL);
-    CHECK(accepted == 400 && futures[399] && !futures[400] && !futures[699]);
-    CHECK(pool_execute_batch(pool, probe_run, contexts, 5, &accepted) == POOL_FULL && accepted == 0);
+    EQUAL(accepted, 400);
+    CHECK(futures[399]);
+    CHECK(!futures[400]);
+    CHECK(!futures[699]);
+    EQUAL(pool_execute_batch(pool, probe_run, contexts, 5, &accepted), POOL_FULL);
+    EQUAL(accepted, 0);
     open_gate(&plug.gate);
     for (int i = 0; i < 400; i++) OK(finish(futures[i]));
     OK(pool_free(pool));
-    for (int i = 1; i < 700; i++) CHECK(probes[i].order == probes[i - 1].order + 1 && probes[i].drops == (i >= 300));
-    for (int i = 700; i < 1000; i++) EQUAL(probes[i].runs + probes[i].drops, 0);
+    for (int i = 1; i < 700; i++) {
+        EQUAL(probes[i].order, probes[i - 1].order + 1);
+        EQUAL(probes[i].drops, i >= 300);
+    }
+    for (int i = 700; i < 1000; i++) {
+        EQUAL(probes[i].runs, 0);
+        EQUAL(probes[i].drops, 0);
+    }
 }
 
 TEST(statistics_fill_exactly_the_size_that_the_caller_knows) {
     pool_t *pool = pool_new(1);
     probe_t failing = {.error = 1};
     EQUAL(finish(submit(pool, &failing)), POOL_FAILED);
-    CHECK(stats(pool).failed == 1 && stats(pool).completed == 0 && stats(pool).active_threads == 0);
+    EQUAL(stats(pool).failed, 1);
+    EQUAL(stats(pool).completed, 0);
+    EQUAL(stats(pool).active_threads, 0);
+
     struct {
         pool_stats_t known;
         uint64_t newer;
     } buffer = {.known.largest_threads = 77, .newer = 77};
+
     OK(pool_get_stats(pool, sizeof(uint64_t), &buffer.known));
-    CHECK(buffer.known.threads == 1 && buffer.known.largest_threads == 77);
+    EQUAL(buffer.known.threads, 1);
+    EQUAL(buffer.known.largest_threads, 77);
     OK(pool_get_stats(pool, sizeof buffer, &buffer.known));
-    CHECK(buffer.known.largest_threads == 1 && buffer.newer == 0);
+    EQUAL(buffer.known.largest_threads, 1);
+    EQUAL(buffer.newer, 0);
     OK(pool_free(pool));
 }

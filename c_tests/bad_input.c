@@ -1,12 +1,12 @@
 /* Bad arguments are refused, by name, and harm nothing. */
 #include "probe.h"
 
-#define REFUSED(condition, words)                                                                                     \
-    do {                                                                                                              \
-        CHECK(condition);                                                                                             \
-        EQUAL(pool_last_error(), POOL_INVALID);                                                                       \
-        if (!strstr(pool_last_message(), words)) fprintf(stderr, "message: %s\n", pool_last_message());               \
-        CHECK(strstr(pool_last_message(), words));                                                                    \
+#define REFUSED(condition, words)                                                                                      \
+    do {                                                                                                               \
+        CHECK(condition);                                                                                              \
+        EQUAL(pool_last_error(), POOL_INVALID);                                                                        \
+        if (!strstr(pool_last_message(), words)) fprintf(stderr, "message: %s\n", pool_last_message());                \
+        CHECK(strstr(pool_last_message(), words));                                                                     \
     } while (0)
 #define INVALID(call, words) REFUSED((call) == POOL_INVALID, words)
 
@@ -42,14 +42,20 @@ static void try_as_pool(void *handle, const char *words) {
     INVALID(pool_set_threads(handle, 1, 1), words);
     REFUSED(!pool_is_shutdown(handle), words);
     if (handle) INVALID(pool_free(handle), words);
-    CHECK(!future && probe.runs + probe.drops == 0);
+    CHECK(!future);
+    EQUAL(probe.runs, 0);
+    EQUAL(probe.drops, 0);
 }
 
 TEST(null_handles) {
     try_as_future(NULL, "future is NULL");
     try_as_pool(NULL, "pool is NULL");
-    OK(pool_free(NULL) || future_release(NULL) || pool_config_free(NULL) || pool_thread_free(NULL));
-    OK(pool_completions_free(NULL) || pool_job_cancel(NULL));
+    OK(pool_free(NULL));
+    OK(future_release(NULL));
+    OK(pool_config_free(NULL));
+    OK(pool_thread_free(NULL));
+    OK(pool_completions_free(NULL));
+    OK(pool_job_cancel(NULL));
 }
 
 TEST(handles_of_another_kind_and_stray_pointers) {
@@ -58,7 +64,10 @@ TEST(handles_of_another_kind_and_stray_pointers) {
     void *strays[] = {&pool, NUMBER(1), NUMBER(-1)};
     try_as_future(pool, "another kind");
     try_as_pool(future, "another kind");
-    for (size_t i = 0; i < COUNT(strays); i++) try_as_future(strays[i], "0x"), try_as_pool(strays[i], "0x");
+    for (size_t i = 0; i < COUNT(strays); i++) {
+        try_as_future(strays[i], "0x");
+        try_as_pool(strays[i], "0x");
+    }
     INVALID(pool_config_set_threads((void *)pool, 1, 1), "config (0x");
     INVALID(pool_job_run((void *)future), "job (0x");
     INVALID(pool_thread_interrupt((void *)future), "thread (0x");
@@ -77,7 +86,8 @@ TEST(stale_handles_stay_stale_when_their_memory_is_reused) {
         future_t *future = future_new_promise(NULL);
         try_as_future(old_future, "released");
         try_as_pool(old_pool, "freed");
-        CHECK(!future_is_done(future) && pool_last_error() == POOL_OK);
+        CHECK(!future_is_done(future));
+        EQUAL(pool_last_error(), POOL_OK);
         OK(future_release(future));
         OK(pool_free(pool));
     }
@@ -92,7 +102,9 @@ TEST(a_released_future_is_stale_while_its_task_still_runs) {
     try_as_future(future, "released");
     open_gate(&gate);
     OK(pool_free(pool));
-    CHECK(probe.runs == 1 && probe.drops == 1 && probe.result_drops == 1);
+    EQUAL(probe.runs, 1);
+    EQUAL(probe.drops, 1);
+    EQUAL(probe.result_drops, 1);
 }
 
 TEST(missing_functions_and_outputs) {
@@ -113,14 +125,18 @@ TEST(missing_functions_and_outputs) {
     INVALID(pool_get_stats(pool, 8, NULL), "stats is NULL");
     OK(finish(future));
     OK(pool_free(pool));
-    EQUAL(probe.runs + probe.drops, 0);
+    EQUAL(probe.runs, 0);
+    EQUAL(probe.drops, 0);
 }
 
-TEST(impossible_settings_change_nothing) {
+TEST(a_pool_of_too_many_threads_is_refused) {
     REFUSED(!pool_new(1000000), "1000000 threads");
     REFUSED(!pool_new(SIZE_MAX), "limit of 32768");
     REFUSED(!pool_new(32769), "32769 threads");
     OK(pool_free(pool_new(32768)));
+}
+
+TEST(impossible_settings_change_nothing) {
     pool_config_t *config = configure(2, 3, 5, POOL_REJECT_ERROR);
     INVALID(pool_config_set_threads(config, 5, 4), "max (4) must be at least 1 and at least core (5)");
     INVALID(pool_config_set_threads(config, 0, 0), "max (0)");
@@ -146,7 +162,9 @@ TEST(impossible_settings_change_nothing) {
     OK(pool_set_core_timeout(pool, true));
     INVALID(pool_set_keep_alive(pool, 0), "keep-alive of 0");
     pool_stats_t figures = stats(pool);
-    CHECK(figures.core_threads == 2 && figures.max_threads == 3 && figures.queue_capacity == 5);
+    EQUAL(figures.core_threads, 2);
+    EQUAL(figures.max_threads, 3);
+    EQUAL(figures.queue_capacity, 5);
     EQUAL(figures.keep_alive_ns, 60 * POOL_SECOND);
     OK(pool_free(pool));
 }
@@ -155,7 +173,8 @@ TEST(references_past_the_limit_are_refused) {
     future_t *future = future_new_promise(NULL);
     long references = 1;
     while (future_retain(future) == POOL_OK) references++;
-    CHECK(references == 2000000 && pool_last_error() == POOL_NO_RESOURCES);
+    EQUAL(references, 2000000);
+    EQUAL(pool_last_error(), POOL_NO_RESOURCES);
     while (references--) OK(future_release(future));
     EQUAL(future_release(future), POOL_INVALID);
 }
@@ -165,5 +184,8 @@ TEST(every_status_and_state_has_its_own_words) {
         for (int other = -1; other < i; other++) CHECK(strcmp(pool_strerror(i), pool_strerror(other)));
     for (int i = FUTURE_NEW; i <= FUTURE_FORKED; i++)
         for (int other = 0; other < i; other++) CHECK(strcmp(future_state_name(i), future_state_name(other)));
+}
+
+TEST(the_library_has_the_version_of_its_header) {
     CHECK(!strcmp(pool_version(), POOL_VERSION));
 }

@@ -18,14 +18,15 @@ static struct {
     const char *name;
     void (*run)(void);
 } tests[128];
+
 static int test_count;
 
-#define TEST(title)                                                                                                   \
-    static void title(void);                                                                                          \
-    __attribute__((constructor)) static void register_##title(void) {                                                 \
-        tests[test_count].name = #title;                                                                              \
-        tests[test_count++].run = title;                                                                              \
-    }                                                                                                                 \
+#define TEST(title)                                                                                                    \
+    static void title(void);                                                                                           \
+    __attribute__((constructor)) static void register_##title(void) {                                                  \
+        tests[test_count].name = #title;                                                                               \
+        tests[test_count++].run = title;                                                                               \
+    }                                                                                                                  \
     static void title(void)
 
 static inline void check_equal(long long actual, long long expected, const char *text, const char *file, int line) {
@@ -41,9 +42,14 @@ static inline void check_equal(long long actual, long long expected, const char 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define NUMBER(value) ((void *)(intptr_t)(value))
 
+static inline void back_off(int polls) {
+    if (polls < 100) sched_yield();
+    else usleep(200);
+}
+
 /* For a state that nothing signals. The watchdog ends a wait that never succeeds. */
-#define EVENTUALLY(condition)                                                                                         \
-    for (int polls_ = 0; !(condition); polls_++) (void)(polls_ < 100 ? sched_yield() : usleep(200))
+#define EVENTUALLY(condition)                                                                                          \
+    for (int polls_ = 0; !(condition); polls_++) back_off(polls_)
 
 static inline int64_t now_ns(void) {
     struct timespec time;
@@ -51,10 +57,14 @@ static inline int64_t now_ns(void) {
     return time.tv_sec * POOL_SECOND + time.tv_nsec;
 }
 
-static inline long setting(const char *name, long otherwise) { return getenv(name) ? atol(getenv(name)) : otherwise; }
+static inline long setting(const char *name, long otherwise) {
+    return getenv(name) ? atol(getenv(name)) : otherwise;
+}
 
 /* A number of repetitions, which TEST_DIVISOR lowers for tools that run code many times slower. */
-static inline long scaled(long count) { return count / setting("TEST_DIVISOR", 1) + 1; }
+static inline long scaled(long count) {
+    return count / setting("TEST_DIVISOR", 1) + 1;
+}
 
 int main(int argc, char **argv) {
     int passed = 0;

@@ -22,35 +22,65 @@ static bool must_fail(void) {
     return number >= first_failure && number <= last_failure;
 }
 
-void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t), *__libc_memalign(size_t, size_t);
-void *malloc(size_t size) { return must_fail() ? errno = ENOMEM, NULL : __libc_malloc(size); }
-void *calloc(size_t count, size_t size) { return must_fail() ? errno = ENOMEM, NULL : __libc_calloc(count, size); }
-void *realloc(void *old, size_t size) { return must_fail() ? errno = ENOMEM, NULL : __libc_realloc(old, size); }
+static void *out_of_memory(void) {
+    errno = ENOMEM;
+    return NULL;
+}
+
+void *__libc_malloc(size_t);
+void *__libc_calloc(size_t, size_t);
+void *__libc_realloc(void *, size_t);
+void *__libc_memalign(size_t, size_t);
+
+void *malloc(size_t size) {
+    return must_fail() ? out_of_memory() : __libc_malloc(size);
+}
+
+void *calloc(size_t count, size_t size) {
+    return must_fail() ? out_of_memory() : __libc_calloc(count, size);
+}
+
+void *realloc(void *old, size_t size) {
+    return must_fail() ? out_of_memory() : __libc_realloc(old, size);
+}
+
 int posix_memalign(void **out, size_t alignment, size_t size) {
-    return must_fail() || !(*out = __libc_memalign(alignment, size)) ? ENOMEM : 0;
+    if (must_fail()) return ENOMEM;
+    *out = __libc_memalign(alignment, size);
+    return *out ? 0 : ENOMEM;
 }
 
 static int in_child(int (*body)(void)) {
     int status;
     pid_t child = fork();
-    if (child == 0) alarm(60), _exit(body());
+    if (child == 0) {
+        alarm(60);
+        _exit(body());
+    }
     EQUAL(waitpid(child, &status, 0), child);
     CHECK(WIFEXITED(status));
     return WEXITSTATUS(status);
 }
 
 static bool accepted(pool_status status) {
-    CHECK(status == POOL_OK || (status == POOL_NO_RESOURCES && pool_last_error() == status && *pool_last_message()));
-    return status == POOL_OK;
+    if (status == POOL_OK) return true;
+    EQUAL(status, POOL_NO_RESOURCES);
+    EQUAL(pool_last_error(), status);
+    CHECK(*pool_last_message());
+    return false;
 }
 
-static bool made(void *handle) { return accepted(handle ? POOL_OK : pool_last_error()) && (CHECK(handle), true); }
+static bool made(void *handle) {
+    if (handle) return true;
+    CHECK(!accepted(pool_last_error()));
+    return false;
+}
 
-static void ignore_future(void *ctx, future_t *future) { (void)ctx, (void)future; }
-static void run_job(void *ctx, pool_job_t *job) { OK(ctx ? POOL_INVALID : pool_job_run(job)); }
-
-static int do_chunk(void *ctx, size_t begin, size_t end) { return ctx || begin > end; }
-static int never_continue(void *ctx, void *input, void **result) { return (void)ctx, (void)input, (void)result, abort(), 1; }
+static int do_chunk(void *ctx, size_t begin, size_t end) {
+    CHECK(ctx == NULL);
+    CHECK(begin <= end);
+    return 0;
+}
 
 static int submit_and_get(void *pool, void **result) {
     future_t *future = pool_submit(pool, echo, NULL);
@@ -99,24 +129,36 @@ static int use_everything(void) {
             CHECK(future_cancel(timer, false));
         }
         accepted(pool_write_trace(pool, "/dev/null"));
-        OK(pool_stop_observing(pool) || pool_group_free(group) || future_release(timer) || future_release(next) || future_release(all));
-        CHECK(member.drops == has_member && timed.drops == !!timer && link.drops == !!next);
+        OK(pool_stop_observing(pool));
+        OK(pool_group_free(group));
+        OK(future_release(timer));
+        OK(future_release(next));
+        OK(future_release(all));
+        EQUAL(member.drops, has_member);
+        EQUAL(timed.drops, !!timer);
+        EQUAL(link.drops, !!next);
 
         plug_t plug = {0};
         for (int i = 0; i < 2; i++) accepted(pool_execute(pool, plug_run, &plug));
         for (size_t i = 0; i < COUNT(probes); i++) {
             pool_task_t task = probe_task(&probes[i]);
-            was_accepted[i] = accepted(i % 400 == 0 ? pool_submit_runnable(pool, probe_run, &probes[i], probe_drop, NULL, NULL, NULL)
-                                       : i % 2      ? try_submit(pool, &probes[i], NULL)
-                                                    : pool_completions_submit(completions, pool, &task, NULL, NULL));
+            pool_status status;
+            if (i % 400 == 0) status = pool_submit_runnable(pool, probe_run, &probes[i], probe_drop, NULL, NULL, NULL);
+            else if (i % 2) status = try_submit(pool, &probes[i], NULL);
+            else status = pool_completions_submit(completions, pool, &task, NULL, NULL);
+            was_accepted[i] = accepted(status);
         }
         open_gate(&plug.gate);
         OK(pool_wait_idle(pool, POOL_FOREVER));
         accepted(pool_shutdown_and_drain(pool, run_job, NULL));
-        for (size_t i = 0; i < COUNT(probes); i++) CHECK(probes[i].runs == was_accepted[i] && probes[i].drops == was_accepted[i]);
+        for (size_t i = 0; i < COUNT(probes); i++) {
+            EQUAL(probes[i].runs, was_accepted[i]);
+            EQUAL(probes[i].drops, was_accepted[i]);
+        }
         EQUAL(callback_drops, has_callback);
     }
-    OK(pool_completions_free(completions) || pool_free(pool));
+    OK(pool_completions_free(completions));
+    OK(pool_free(pool));
     EQUAL(hook_drops, has_hook);
     return allocations > first_failure;
 }
@@ -125,13 +167,15 @@ static int use_everything(void) {
 TEST(each_allocation_can_fail_once_or_for_good) {
     long tried = 0;
     for (bool has_failed = true; has_failed; tried++) {
-        first_failure = last_failure = tried;
+        last_failure = tried;
+        first_failure = tried;
         allocations = 1L << 40;
         has_failed = in_child(use_everything);
         last_failure = 1L << 39;
         in_child(use_everything);
     }
-    first_failure = last_failure = -1;
+    last_failure = -1;
+    first_failure = -1;
     CHECK(tried > 30);
 }
 
@@ -141,27 +185,34 @@ TEST(a_task_is_refused_only_if_no_worker_could_run_it) {
     plug_t plug = {0};
     threads_allowed = 0;
     EQUAL(try_submit(pool, &refused, NULL), POOL_NO_RESOURCES);
-    CHECK(strstr(pool_last_message(), "pthread_create") && pool_prestart(pool, 1, NULL) == POOL_NO_RESOURCES);
+    CHECK(strstr(pool_last_message(), "pthread_create"));
+    EQUAL(pool_prestart(pool, 1, NULL), POOL_NO_RESOURCES);
     threads_allowed = 2;
     plug_workers(pool, &plug, 2);
     future_t *future = submit(pool, &queued);
     EQUAL(try_submit(pool, &refused, NULL), POOL_NO_RESOURCES);
-    CHECK(stats(pool).threads == 2 && stats(pool).largest_threads == 2 && stats(pool).queued == 1);
+    EQUAL(stats(pool).threads, 2);
+    EQUAL(stats(pool).largest_threads, 2);
+    EQUAL(stats(pool).queued, 1);
     threads_allowed = 1 << 30;
-    OK(run_on(pool, echo, NULL) || finish(future));
+    OK(run_on(pool, echo, NULL));
+    OK(finish(future));
     EQUAL(stats(pool).threads, 3);
     open_gate(&plug.gate);
     OK(pool_free(pool));
-    EQUAL(refused.runs + refused.drops, 0);
+    EQUAL(refused.runs, 0);
+    EQUAL(refused.drops, 0);
 }
 
 TEST(a_pool_that_cannot_prestart_is_not_made) {
     atomic_int terminations = 0;
     pool_config_t *config = configure(3, 3, 1, POOL_REJECT_ERROR);
     pool_t *pool;
-    OK(pool_config_set_prestart(config, true) || pool_config_on_terminated(config, nothing, &terminations, increment));
+    OK(pool_config_set_prestart(config, true));
+    OK(pool_config_on_terminated(config, nothing, &terminations, increment));
     threads_allowed = 2;
-    CHECK(pool_new_with(config, &pool) == POOL_NO_RESOURCES && !pool);
+    EQUAL(pool_new_with(config, &pool), POOL_NO_RESOURCES);
+    CHECK(!pool);
     threads_allowed = 1 << 30;
     OK(pool_config_free(config));
     EQUAL(terminations, 1);
@@ -179,11 +230,14 @@ static int fill_the_address_space(void) {
         while (accepted(pool_execute_full(pool, increment, &ran, with_cells ? nothing : NULL))) count++;
         open_gate(&plug.gate);
         OK(pool_free(pool));
-        CHECK(count > 100000 && ran == count);
+        CHECK(count > 100000);
+        EQUAL(ran, count);
         limit.rlim_cur = RLIM_INFINITY;
         EQUAL(setrlimit(RLIMIT_AS, &limit), 0);
     }
     return 0;
 }
 
-TEST(a_full_address_space_refuses_new_tasks_and_runs_the_accepted_ones) { EQUAL(in_child(fill_the_address_space), 0); }
+TEST(a_full_address_space_refuses_new_tasks_and_runs_the_accepted_ones) {
+    EQUAL(in_child(fill_the_address_space), 0);
+}

@@ -4,23 +4,27 @@
 
 static void await_success(pid_t child) {
     int status;
-    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    EQUAL(waitpid(child, &status, 0), child);
+    EQUAL(status, 0);
 }
 
-#define IN_CHILD(code)                                                                                                \
-    do {                                                                                                              \
-        pid_t child = fork();                                                                                         \
-        if (child == 0) {                                                                                             \
-            alarm(60);                                                                                                \
-            code;                                                                                                     \
-            _exit(0);                                                                                                 \
-        }                                                                                                             \
-        await_success(child);                                                                                         \
+#define IN_CHILD(code)                                                                                                 \
+    do {                                                                                                               \
+        pid_t child = fork();                                                                                          \
+        if (child == 0) {                                                                                              \
+            alarm(60);                                                                                                 \
+            code;                                                                                                      \
+            _exit(0);                                                                                                  \
+        }                                                                                                              \
+        await_success(child);                                                                                          \
     } while (0)
 
 static void check_left_behind(future_t *future) {
-    CHECK(future_is_done(future) && !future_cancel(future, true) && !future_is_cancelled(future));
-    CHECK(future_state(future) == FUTURE_FORKED && !future_complete(future, NULL));
+    CHECK(future_is_done(future));
+    CHECK(!future_cancel(future, true));
+    CHECK(!future_is_cancelled(future));
+    EQUAL(future_state(future), FUTURE_FORKED);
+    CHECK(!future_complete(future, NULL));
     EQUAL(future_get(future, NULL), POOL_FORKED);
     EQUAL(future_join(future, POOL_FOREVER), POOL_FORKED);
     EQUAL(future_run(future), POOL_FORKED);
@@ -29,7 +33,10 @@ static void check_left_behind(future_t *future) {
 
 static void check_as_new(pool_t *pool) {
     pool_stats_t figures = stats(pool);
-    CHECK(figures.threads == 0 && figures.queued == 0 && figures.max_threads == 1 && figures.queue_capacity == 7);
+    EQUAL(figures.threads, 0);
+    EQUAL(figures.queued, 0);
+    EQUAL(figures.max_threads, 1);
+    EQUAL(figures.queue_capacity, 7);
     OK(run_on(pool, echo, NULL));
 }
 
@@ -40,41 +47,66 @@ TEST(unfinished_futures_stay_behind_and_finished_ones_come_along) {
     probe_t done = {0}, running = {.gate = &gate}, queued = {0}, loose = {0};
     future_t *finished = submit(pool, &done);
     future_t *unfinished[] = {submit_and_start(pool, &running), submit(pool, &queued), free_standing(&loose)};
-    OK(pool_set_queue_capacity(pool, 7) || pool_shutdown(closed));
+    OK(pool_set_queue_capacity(pool, 7));
+    OK(pool_shutdown(closed));
     IN_CHILD({
         EQUAL(pool_execute_future(pool, unfinished[2]), POOL_FORKED);
         EQUAL(pool_completions_take(completions, POOL_FOREVER, NULL, NULL), POOL_FORKED);
         for (int i = 0; i < 3; i++) check_left_behind(unfinished[i]);
         OK(finish(finished));
         check_as_new(pool);
-        IN_CHILD(check_as_new(pool); OK(pool_free(pool)));
+        IN_CHILD({
+            check_as_new(pool);
+            OK(pool_free(pool));
+        });
         EQUAL(pool_execute(closed, nothing, NULL), POOL_SHUTDOWN);
-        OK(pool_free(pool) || pool_free(closed) || pool_completions_free(completions));
-        CHECK(done.result_drops == 1 && running.drops + queued.runs + queued.drops + loose.drops == 0);
+        OK(pool_free(pool));
+        OK(pool_free(closed));
+        OK(pool_completions_free(completions));
+        EQUAL(done.result_drops, 1);
+        EQUAL(running.drops, 0);
+        EQUAL(queued.runs, 0);
+        EQUAL(queued.drops, 0);
+        EQUAL(loose.drops, 0);
     });
     open_gate(&gate);
-    OK(future_run(unfinished[2]) || finish(finished));
+    OK(future_run(unfinished[2]));
+    OK(finish(finished));
     for (int i = 0; i < 3; i++) OK(finish(unfinished[i]));
-    OK(pool_free(pool) || pool_free(closed) || pool_completions_free(completions));
+    OK(pool_free(pool));
+    OK(pool_free(closed));
+    OK(pool_completions_free(completions));
 }
 
 static int fork_in_task(void *pool, void **result) {
-    IN_CHILD(EQUAL(pool_worker_index(), -1); OK(run_on(pool, echo, NULL) || pool_wait_idle(pool, POOL_FOREVER) || pool_free(pool)));
+    IN_CHILD({
+        EQUAL(pool_worker_index(), -1);
+        OK(run_on(pool, echo, NULL));
+        OK(pool_wait_idle(pool, POOL_FOREVER));
+        OK(pool_free(pool));
+    });
     return echo(NULL, result);
 }
 
 TEST(a_child_forked_inside_a_task_is_no_worker) {
     pool_t *pool = pool_new(1);
-    OK(run_on(pool, fork_in_task, pool) || pool_free(pool));
+    OK(run_on(pool, fork_in_task, pool));
+    OK(pool_free(pool));
 }
 
 static pool_t *hosts_pool;
 
 static void renew_hosts_pool(void) {
-    if (hosts_pool) OK(run_on(hosts_pool, echo, NULL) || pool_free(hosts_pool) || !(hosts_pool = pool_new(1)));
+    if (!hosts_pool) return;
+    OK(run_on(hosts_pool, echo, NULL));
+    OK(pool_free(hosts_pool));
+    hosts_pool = pool_new(1);
+    CHECK(hosts_pool);
 }
 
-__attribute__((constructor)) static void register_hosts_handlers(void) { pthread_atfork(renew_hosts_pool, NULL, renew_hosts_pool); }
+__attribute__((constructor)) static void register_hosts_handlers(void) {
+    pthread_atfork(renew_hosts_pool, NULL, renew_hosts_pool);
+}
 
 TEST(the_hosts_own_fork_handlers_can_use_the_library) {
     hosts_pool = pool_new(1);
@@ -83,25 +115,34 @@ TEST(the_hosts_own_fork_handlers_can_use_the_library) {
     hosts_pool = NULL;
 }
 
-static int visit(void *count, size_t begin, size_t end) { *(atomic_int *)count += end - begin; return 0; }
-
 TEST(timers_and_groups_stay_behind_and_new_ones_work) {
     pool_t *pool = pool_new(2);
     pool_group_t *group = pool_group_new(pool, false);
     probe_t timed = {0}, member = {.sleeps = true};
     pool_task_t tasks[] = {probe_task(&timed), probe_task(&member), {echo, NULL, NULL, NULL}};
     future_t *timer, *all;
-    OK(pool_schedule(pool, &tasks[0], POOL_FOREVER, &timer) || pool_group_submit(group, &tasks[1]));
+    OK(pool_schedule(pool, &tasks[0], POOL_FOREVER, &timer));
+    OK(pool_group_submit(group, &tasks[1]));
     IN_CHILD({
         atomic_int count = 0;
-        CHECK(pool_group_wait(group, POOL_FOREVER, NULL) == POOL_FORKED && future_all_of(&timer, 1, &all) == POOL_FORKED);
+        EQUAL(pool_group_wait(group, POOL_FOREVER, NULL), POOL_FORKED);
+        EQUAL(future_all_of(&timer, 1, &all), POOL_FORKED);
         check_left_behind(timer);
-        OK(pool_group_free(group) || pool_schedule(pool, &tasks[2], POOL_MILLISECOND, &timer) || finish(timer));
-        OK(pool_parallel_for(pool, 0, 1000, 1, visit, &count, NULL) || pool_free(pool));
-        CHECK(count == 1000 && timed.drops + member.drops == 0);
+        OK(pool_group_free(group));
+        OK(pool_schedule(pool, &tasks[2], POOL_MILLISECOND, &timer));
+        OK(finish(timer));
+        OK(pool_parallel_for(pool, 0, 1000, 1, count_indices, &count, NULL));
+        OK(pool_free(pool));
+        EQUAL(count, 1000);
+        EQUAL(timed.drops, 0);
+        EQUAL(member.drops, 0);
     });
-    OK(pool_group_cancel(group) || pool_group_free(group) || future_release(timer) || pool_free(pool));
-    CHECK(timed.drops == 1 && member.drops == 1);
+    OK(pool_group_cancel(group));
+    OK(pool_group_free(group));
+    OK(future_release(timer));
+    OK(pool_free(pool));
+    EQUAL(timed.drops, 1);
+    EQUAL(member.drops, 1);
 }
 
 static gate_t enough;
@@ -111,10 +152,15 @@ static void *contend(void *pool) {
     for (int round = 0; !enough; round++) {
         future_t *futures[300];
         for (int i = 0; i < 300; i++) futures[i] = pool_submit(pool, echo, NULL);
-        for (int i = 0; i < 300; i++) future_cancel(futures[i], i % 2), finish(futures[i]);
+        for (int i = 0; i < 300; i++) {
+            future_cancel(futures[i], i % 2);
+            finish(futures[i]);
+        }
         pool_t *brief;
-        OK(pool_set_threads(pool, 2, 2 + round % 2) || pool_new_with(shared_config, &brief));
-        OK(run_on(brief, echo, NULL) || pool_free(brief));
+        OK(pool_set_threads(pool, 2, 2 + round % 2));
+        OK(pool_new_with(shared_config, &brief));
+        OK(run_on(brief, echo, NULL));
+        OK(pool_free(brief));
     }
     return NULL;
 }
@@ -125,7 +171,8 @@ static void use_both_pools(pool_t *inherited) {
     for (int i = 0; i < 2; i++) {
         atomic_int ran = 0;
         for (int task = 0; task < 20; task++) OK(pool_execute_full(pools[i], increment, &ran, increment));
-        OK(run_on(pools[i], echo, NULL) || pool_free(pools[i]));
+        OK(run_on(pools[i], echo, NULL));
+        OK(pool_free(pools[i]));
         EQUAL(ran, 40);
     }
 }
@@ -137,10 +184,10 @@ TEST(a_thousand_forks_of_a_busy_contended_pool) {
     for (long round = scaled(1000); round--;) IN_CHILD(use_both_pools(pool));
     open_gate(&enough);
     for (int i = 0; i < 2; i++) join_thread(rivals[i]);
-    OK(pool_free(pool) || pool_config_free(shared_config));
+    OK(pool_free(pool));
+    OK(pool_config_free(shared_config));
 }
 
-static void ignore_future(void *ctx, future_t *future) { (void)ctx, (void)future; }
 static future_t *_Atomic latest;
 
 static void *keep_locking(void *unused) {
@@ -156,7 +203,14 @@ TEST(a_future_that_another_thread_had_locked_can_be_released) {
     enough = 0;
     pthread_t rival = start_thread(keep_locking, NULL);
     EVENTUALLY(latest);
-    for (long round = scaled(300); round--;) IN_CHILD(OK(future_retain(latest) || future_release(latest) || future_release(latest)));
+    for (long round = scaled(300); round--;) {
+        IN_CHILD({
+            OK(future_retain(latest));
+            OK(future_release(latest));
+            OK(future_release(latest));
+        });
+    }
     open_gate(&enough);
-    OK(join_thread(rival) || future_release(latest));
+    OK(join_thread(rival));
+    OK(future_release(latest));
 }

@@ -8,10 +8,16 @@ TEST(a_value_can_be_read_again_and_is_dropped_at_the_last_release) {
     for (int i = 0; i < 3; i++) {
         void *result;
         OK(future_get(future, &result));
-        CHECK(result == &probe && probe.runs == 1 && probe.drops == 1);
+        CHECK(result == &probe);
+        EQUAL(probe.runs, 1);
+        EQUAL(probe.drops, 1);
     }
-    CHECK(future_is_done(future) && !future_is_cancelled(future) && !future_cancel(future, true));
-    CHECK(!future_interrupt(future) && future_error(future) == 0 && pool_last_error() == POOL_OK);
+    CHECK(future_is_done(future));
+    CHECK(!future_is_cancelled(future));
+    CHECK(!future_cancel(future, true));
+    CHECK(!future_interrupt(future));
+    EQUAL(future_error(future), 0);
+    EQUAL(pool_last_error(), POOL_OK);
     CHECK(!pthread_equal(probe.thread, pthread_self()));
     OK(pool_free(pool));
     OK(future_retain(future));
@@ -27,7 +33,8 @@ TEST(a_failure_gives_its_code_and_detail) {
     future_t *future = submit(pool, &probe);
     void *detail;
     EQUAL(future_get(future, &detail), POOL_FAILED);
-    CHECK(detail == &probe && strstr(pool_last_message(), "error -7"));
+    CHECK(detail == &probe);
+    CHECK(strstr(pool_last_message(), "error -7"));
     EQUAL(future_error(future), -7);
     EQUAL(future_state(future), FUTURE_FAILED);
     OK(future_release(future));
@@ -77,7 +84,8 @@ TEST(a_timeout_is_never_early_and_cancels_nothing) {
         void *result = &probe;
         int64_t began = now_ns();
         EQUAL(future_get_timeout(future, timeouts[i], &result), POOL_TIMEOUT);
-        CHECK(now_ns() - began >= timeouts[i] && result == NULL);
+        CHECK(now_ns() - began >= timeouts[i]);
+        CHECK(result == NULL);
         EQUAL(future_join(future, timeouts[i]), POOL_TIMEOUT);
     }
     open_gate(&gate);
@@ -85,7 +93,10 @@ TEST(a_timeout_is_never_early_and_cancels_nothing) {
     OK(pool_free(pool));
 }
 
-static int nap(void *ctx, void **result) { return pool_sleep(2 * POOL_MILLISECOND) || echo(ctx, result); }
+static int nap(void *ctx, void **result) {
+    OK(pool_sleep(2 * POOL_MILLISECOND));
+    return echo(ctx, result);
+}
 
 TEST(huge_timeouts_do_not_overflow) {
     pool_t *pool = pool_new(1);
@@ -103,20 +114,27 @@ TEST(a_queued_task_that_is_cancelled_never_runs_and_is_dropped_at_once) {
     pool_t *pool = pool_new(1);
     plug_t plug = {0};
     plug_workers(pool, &plug, 1);
-    probe_t probes[3] = {{0}};
-    for (int i = 0; i < 3; i++) {
-        future_t *future = submit(pool, &probes[i]);
+
+    enum { WITHOUT_INTERRUPT, WITH_INTERRUPT, IF_UNSTARTED, WAYS };
+
+    probe_t probes[WAYS] = {{0}};
+    for (int way = 0; way < WAYS; way++) {
+        future_t *future = submit(pool, &probes[way]);
         EQUAL(future_state(future), FUTURE_QUEUED);
-        CHECK(i == 2 ? future_cancel_if_unstarted(future) : future_cancel(future, i));
-        CHECK(probes[i].drops == 1 && future_is_cancelled(future) && future_is_done(future));
-        CHECK(!future_cancel(future, true) && !future_interrupt(future));
+        if (way == IF_UNSTARTED) CHECK(future_cancel_if_unstarted(future));
+        else CHECK(future_cancel(future, way == WITH_INTERRUPT));
+        EQUAL(probes[way].drops, 1);
+        CHECK(future_is_cancelled(future));
+        CHECK(future_is_done(future));
+        CHECK(!future_cancel(future, true));
+        CHECK(!future_interrupt(future));
         OK(future_join(future, 0));
         EQUAL(finish(future), POOL_CANCELLED);
     }
     EQUAL(stats(pool).queued, 0);
     open_gate(&plug.gate);
     OK(pool_free(pool));
-    EQUAL(probes[0].runs + probes[1].runs + probes[2].runs, 0);
+    for (int way = 0; way < WAYS; way++) EQUAL(probes[way].runs, 0);
 }
 
 TEST(a_running_task_is_done_at_its_cancel_but_joined_only_when_it_stops) {
@@ -125,14 +143,19 @@ TEST(a_running_task_is_done_at_its_cancel_but_joined_only_when_it_stops) {
     probe_t probe = {.gate = &gate};
     future_t *future = submit_and_start(pool, &probe);
     CHECK(!strcmp(future_state_name(future_state(future)), "running"));
-    CHECK(!future_cancel_if_unstarted(future) && !future_interrupt(future));
-    CHECK(future_cancel(future, false) && !future_cancel(future, true));
+    CHECK(!future_cancel_if_unstarted(future));
+    CHECK(!future_interrupt(future));
+    CHECK(future_cancel(future, false));
+    CHECK(!future_cancel(future, true));
     EQUAL(future_get(future, NULL), POOL_CANCELLED);
     EQUAL(future_join(future, POOL_MILLISECOND), POOL_TIMEOUT);
     EQUAL(probe.drops, 0);
     open_gate(&gate);
     OK(future_join(future, POOL_FOREVER));
-    CHECK(probe.drops == 1 && probe.result_drops == 1 && probe.saw_stop && !probe.was_interrupted);
+    EQUAL(probe.drops, 1);
+    EQUAL(probe.result_drops, 1);
+    CHECK(probe.saw_stop);
+    CHECK(!probe.was_interrupted);
     EQUAL(stats(pool).cancelled, 1);
     OK(future_release(future));
     EQUAL(probe.result_drops, 1);
@@ -146,18 +169,26 @@ TEST(a_runnable_gives_its_preset_result) {
     void *result;
     OK(pool_submit_runnable(pool, probe_run, &ran, probe_drop, &ran, probe_drop_result, &future));
     OK(future_get(future, &result));
-    CHECK(result == &ran && ran.runs == 1 && ran.drops == 1 && ran.result_drops == 0);
+    CHECK(result == &ran);
+    EQUAL(ran.runs, 1);
+    EQUAL(ran.drops, 1);
+    EQUAL(ran.result_drops, 0);
     OK(future_release(future));
     EQUAL(ran.result_drops, 1);
     OK(pool_shutdown(pool));
     EQUAL(pool_submit_runnable(pool, probe_run, &unrun, probe_drop, &unrun, probe_drop_result, &future), POOL_SHUTDOWN);
-    EQUAL(unrun.drops + unrun.result_drops, 0);
+    EQUAL(unrun.drops, 0);
+    EQUAL(unrun.result_drops, 0);
     OK(future_release(future_new_runnable(probe_run, &unrun, probe_drop, &unrun, probe_drop_result)));
-    CHECK(unrun.runs == 0 && unrun.drops == 1 && unrun.result_drops == 1);
+    EQUAL(unrun.runs, 0);
+    EQUAL(unrun.drops, 1);
+    EQUAL(unrun.result_drops, 1);
     OK(pool_free(pool));
 }
 
-static void *run_on_thread(void *future) { return NUMBER(future_run(future)); }
+static void *run_on_thread(void *future) {
+    return NUMBER(future_run(future));
+}
 
 TEST(a_free_standing_task_runs_once_whoever_tries) {
     pool_t *pool = pool_new(2);
@@ -170,7 +201,8 @@ TEST(a_free_standing_task_runs_once_whoever_tries) {
         OK(future_run(future));
         OK(join_thread(rival));
         OK(finish(future));
-        CHECK(probe.runs == 1 && probe.drops == 1);
+        EQUAL(probe.runs, 1);
+        EQUAL(probe.drops, 1);
         OK(pool_wait_idle(pool, POOL_FOREVER));
     }
     pool_stats_t figures = stats(pool);
@@ -188,27 +220,44 @@ TEST(a_future_goes_to_one_pool_but_survives_a_refusal) {
     plug_workers(pool, &plug, 1);
     OK(pool_execute_future(pool, future));
     EQUAL(pool_execute_future(pool, future), POOL_INVALID);
-    CHECK(!future_run_and_reset(future) && pool_last_error() == POOL_INVALID);
+    CHECK(!future_run_and_reset(future));
+    EQUAL(pool_last_error(), POOL_INVALID);
     OK(future_run(future));
-    CHECK(pthread_equal(probe.thread, pthread_self()) && stats(pool).queued == 0 && stats(pool).returned == 1);
+    CHECK(pthread_equal(probe.thread, pthread_self()));
+    EQUAL(stats(pool).queued, 0);
+    EQUAL(stats(pool).returned, 1);
     OK(finish(future));
     open_gate(&plug.gate);
     OK(pool_free(pool));
     OK(pool_free(closed));
 }
 
-TEST(run_and_reset_repeats_until_a_failure_or_a_cancel) {
-    probe_t probe = {0}, cancelled = {0};
+TEST(run_and_reset_repeats_until_a_failure) {
+    probe_t probe = {0};
     future_t *future = free_standing(&probe);
-    CHECK(future_run_and_reset(future) && future_run_and_reset(future));
-    CHECK(!future_is_done(future) && probe.runs == 2 && probe.result_drops == 2 && probe.drops == 0);
+    CHECK(future_run_and_reset(future));
+    CHECK(future_run_and_reset(future));
+    CHECK(!future_is_done(future));
+    EQUAL(probe.runs, 2);
+    EQUAL(probe.result_drops, 2);
+    EQUAL(probe.drops, 0);
     probe.error = 3;
-    CHECK(!future_run_and_reset(future) && !future_run_and_reset(future));
-    CHECK(future_error(future) == 3 && probe.runs == 3 && probe.drops == 1);
+    CHECK(!future_run_and_reset(future));
+    CHECK(!future_run_and_reset(future));
+    EQUAL(future_error(future), 3);
+    EQUAL(probe.runs, 3);
+    EQUAL(probe.drops, 1);
     OK(future_release(future));
-    future = free_standing(&cancelled);
-    CHECK(future_run_and_reset(future) && future_cancel(future, false) && !future_run_and_reset(future));
-    CHECK(cancelled.runs == 1 && cancelled.drops == 1);
+}
+
+TEST(run_and_reset_repeats_until_a_cancel) {
+    probe_t cancelled = {0};
+    future_t *future = free_standing(&cancelled);
+    CHECK(future_run_and_reset(future));
+    CHECK(future_cancel(future, false));
+    CHECK(!future_run_and_reset(future));
+    EQUAL(cancelled.runs, 1);
+    EQUAL(cancelled.drops, 1);
     OK(future_release(future));
 }
 
@@ -217,12 +266,15 @@ TEST(a_promise_takes_the_first_outcome_that_it_is_given) {
     future_t *promise = future_new_promise(probe_drop_result);
     pthread_t waiter = start_thread(get_on_thread, promise);
     EQUAL(future_run(promise), POOL_INVALID);
-    CHECK(!future_fail(promise, 0, NULL) && pool_last_error() == POOL_INVALID);
-    CHECK(future_fail(promise, 9, &first) && !future_complete(promise, &second));
+    CHECK(!future_fail(promise, 0, NULL));
+    EQUAL(pool_last_error(), POOL_INVALID);
+    CHECK(future_fail(promise, 9, &first));
+    CHECK(!future_complete(promise, &second));
     EQUAL(join_thread(waiter), POOL_FAILED);
     EQUAL(future_error(promise), 9);
     OK(future_release(promise));
-    CHECK(first.result_drops == 1 && second.result_drops == 0);
+    EQUAL(first.result_drops, 1);
+    EQUAL(second.result_drops, 0);
 }
 
 TEST(an_outcome_from_outside_beats_the_body) {
@@ -239,8 +291,12 @@ TEST(an_outcome_from_outside_beats_the_body) {
         CHECK(result == &given);
         OK(future_release(futures[i]));
     }
-    CHECK(running.result_drops == 1 && !running.saw_stop && queued.runs == 0 && queued.drops == 1);
-    CHECK(given.result_drops == 2 && stats(pool).completed == 2);
+    EQUAL(running.result_drops, 1);
+    CHECK(!running.saw_stop);
+    EQUAL(queued.runs, 0);
+    EQUAL(queued.drops, 1);
+    EQUAL(given.result_drops, 2);
+    EQUAL(stats(pool).completed, 2);
     OK(pool_free(pool));
 }
 
@@ -263,18 +319,23 @@ static void drop_hearer(void *ctx) {
 }
 
 TEST(callbacks_run_once_in_order_whenever_they_were_added) {
-    for (int ending = 0; ending < 3; ending++) {
+    enum { RUN, CANCELLED, RELEASED, ENDINGS };
+
+    for (int ending = 0; ending < ENDINGS; ending++) {
         probe_t probe = {0};
-        heard.calls = heard.drops = 0;
+        heard.calls = 0;
+        heard.drops = 0;
         future_t *future = free_standing(&probe);
         for (int i = 0; i < 4; i++) OK(future_on_done(future, hear, NUMBER(i), drop_hearer));
         EQUAL(heard.calls, 0);
-        if (ending == 0) OK(future_run(future));
-        if (ending == 1) CHECK(future_cancel(future, true));
-        if (ending < 2) OK(future_on_done(future, hear, NUMBER(4), drop_hearer));
+        if (ending == RUN) OK(future_run(future));
+        if (ending == CANCELLED) CHECK(future_cancel(future, true));
+        if (ending != RELEASED) OK(future_on_done(future, hear, NUMBER(4), drop_hearer));
         OK(future_release(future));
-        CHECK(heard.calls == (ending < 2 ? 5 : 4) && heard.drops == heard.calls && probe.drops == 1);
-        EQUAL(heard.seen, ending ? POOL_CANCELLED : POOL_OK);
+        EQUAL(heard.calls, ending == RELEASED ? 4 : 5);
+        EQUAL(heard.drops, heard.calls);
+        EQUAL(probe.drops, 1);
+        EQUAL(heard.seen, ending == RUN ? POOL_OK : POOL_CANCELLED);
         for (int i = 0; i < heard.calls; i++) EQUAL(heard.order[i], i);
     }
 }

@@ -14,37 +14,55 @@ TEST(a_group_waits_for_its_own_tasks_and_keeps_the_pool) {
     static probe_t probes[10000];
     int error = -1;
     plug_workers(pool, &stranger, 1);
-    CHECK(pool_group_wait(group, 0, &error) == POOL_OK && error == 0);
-    probes[0].gate = &gate, probes[7].error = 7, probes[9000].error = 9;
+    OK(pool_group_wait(group, 0, &error));
+    EQUAL(error, 0);
+    probes[0].gate = &gate;
+    probes[7].error = 7;
+    probes[9000].error = 9;
     for (size_t i = 0; i < COUNT(probes); i++) OK(add(group, &probes[i]));
     EQUAL(pool_group_wait(group, POOL_MILLISECOND, NULL), POOL_TIMEOUT);
     pool_interrupt_self();
     EQUAL(pool_group_wait(group, POOL_FOREVER, NULL), POOL_INTERRUPTED);
     open_gate(&gate);
-    CHECK(pool_group_wait(group, POOL_FOREVER, &error) == POOL_FAILED && error == 7);
-    for (size_t i = 0; i < COUNT(probes); i++) CHECK(probes[i].runs == 1 && probes[i].drops == 1 && probes[i].result_drops == 1);
+    EQUAL(pool_group_wait(group, POOL_FOREVER, &error), POOL_FAILED);
+    EQUAL(error, 7);
+    for (size_t i = 0; i < COUNT(probes); i++) {
+        EQUAL(probes[i].runs, 1);
+        EQUAL(probes[i].drops, 1);
+        EQUAL(probes[i].result_drops, 1);
+    }
     OK(pool_group_free(group));
-    CHECK(pool_group_free(group) == POOL_INVALID && strstr(pool_last_message(), "group (0x"));
+    EQUAL(pool_group_free(group), POOL_INVALID);
+    CHECK(strstr(pool_last_message(), "group (0x"));
     open_gate(&stranger.gate);
     OK(pool_free(pool));
 }
 
 TEST(a_cancel_or_a_first_failure_stops_the_rest_and_free_waits_for_them) {
-    for (int way = 0; way < 3; way++) {
+    enum { CANCEL, FAILURE, STOP, WAYS };
+
+    for (int way = 0; way < WAYS; way++) {
         pool_t *pool = pool_new(2);
-        pool_group_t *group = pool_group_new(pool, way == 1);
+        pool_group_t *group = pool_group_new(pool, way == FAILURE);
         gate_t gate = 0;
-        probe_t sleeper = {.sleeps = true}, failing = {.gate = &gate, .error = way == 1}, queued = {.sleeps = true}, late = {0};
-        OK(add(group, &sleeper) || add(group, &failing) || add(group, &queued));
+        probe_t sleeper = {.sleeps = true}, failing = {.gate = &gate, .error = way == FAILURE};
+        probe_t queued = {.sleeps = true}, late = {0};
+        OK(add(group, &sleeper));
+        OK(add(group, &failing));
+        OK(add(group, &queued));
         EVENTUALLY(sleeper.runs && failing.runs);
-        if (way == 0) OK(pool_group_cancel(group));
-        if (way == 2) OK(pool_shutdown_now(pool));
+        if (way == CANCEL) OK(pool_group_cancel(group));
+        if (way == STOP) OK(pool_shutdown_now(pool));
         open_gate(&gate);
-        EQUAL(pool_group_wait(group, POOL_FOREVER, NULL), way == 1 ? POOL_FAILED : POOL_CANCELLED);
-        EQUAL(add(group, &late), way == 2 ? POOL_SHUTDOWN : POOL_CANCELLED);
+        EQUAL(pool_group_wait(group, POOL_FOREVER, NULL), way == FAILURE ? POOL_FAILED : POOL_CANCELLED);
+        EQUAL(add(group, &late), way == STOP ? POOL_SHUTDOWN : POOL_CANCELLED);
         pool_interrupt_self();
         OK(pool_group_free(group));
-        CHECK(pool_interrupted() && sleeper.was_interrupted && queued.runs == 0 && queued.drops == 1 && late.drops == 0);
+        CHECK(pool_interrupted());
+        CHECK(sleeper.was_interrupted);
+        EQUAL(queued.runs, 0);
+        EQUAL(queued.drops, 1);
+        EQUAL(late.drops, 0);
         OK(pool_free(pool));
     }
 }
@@ -62,17 +80,26 @@ static int branch(void *depth, void **result) {
     return echo(NULL, result);
 }
 
-static int free_own_group(void *group, void **result) { return pool_group_free(group) != POOL_DEADLOCK || echo(NULL, result); }
+static int free_own_group(void *group, void **result) {
+    EQUAL(pool_group_free(group), POOL_DEADLOCK);
+    return echo(NULL, result);
+}
 
 TEST(recursive_work_finishes_in_one_group_or_in_nested_ones) {
-    for (int shape = 0; shape < 6; shape++) {
-        pool = pool_new(1 + shape / 2);
-        pool_group_t *group = pool_group_new(pool, false);
-        shared_group = shape % 2 ? group : NULL, leaves = 0;
-        OK(pool_group_submit(group, &(pool_task_t){branch, NUMBER(8), NULL, NULL}) || pool_group_wait(group, POOL_FOREVER, NULL));
-        EQUAL(leaves, 6561);
-        OK(pool_group_submit(group, &(pool_task_t){free_own_group, group, NULL, NULL}) || pool_group_wait(group, POOL_FOREVER, NULL));
-        OK(pool_group_free(group) || pool_free(pool));
+    for (int workers = 1; workers <= 3; workers++) {
+        for (int is_shared = 0; is_shared < 2; is_shared++) {
+            pool = pool_new(workers);
+            pool_group_t *group = pool_group_new(pool, false);
+            shared_group = is_shared ? group : NULL;
+            leaves = 0;
+            OK(pool_group_submit(group, &(pool_task_t){branch, NUMBER(8), NULL, NULL}));
+            OK(pool_group_wait(group, POOL_FOREVER, NULL));
+            EQUAL(leaves, 6561);
+            OK(pool_group_submit(group, &(pool_task_t){free_own_group, group, NULL, NULL}));
+            OK(pool_group_wait(group, POOL_FOREVER, NULL));
+            OK(pool_group_free(group));
+            OK(pool_free(pool));
+        }
     }
 }
 
@@ -83,8 +110,12 @@ typedef struct {
 
 static int visit(void *ctx, size_t begin, size_t end) {
     tally_t *tally = ctx;
-    CHECK(begin < end && (!tally->grain || (end - begin <= tally->grain && (begin - tally->base) % tally->grain == 0)));
-    while (begin < end) tally->visits[begin++ - tally->base]++;
+    CHECK(begin < end);
+    if (tally->grain) {
+        CHECK(end - begin <= tally->grain);
+        EQUAL((begin - tally->base) % tally->grain, 0);
+    }
+    for (size_t i = begin; i < end; i++) tally->visits[i - tally->base]++;
     return 0;
 }
 
@@ -94,18 +125,25 @@ TEST(a_loop_visits_each_index_once_for_any_range_grain_and_pool) {
     OK(pool_shutdown(pools[3]));
     for (long round = scaled(600); round--;) {
         size_t count = next_random(&seed) % (round % 3 ? 5000 : 5);
-        tally_t tally = {.base = round % 5 ? (size_t)round : SIZE_MAX - count, .grain = round % 7 < 3 ? 0 : next_random(&seed) % 300};
+        size_t base = round % 5 ? (size_t)round : SIZE_MAX - count;
+        size_t grain = round % 7 < 3 ? 0 : next_random(&seed) % 300;
+        tally_t tally = {.base = base, .grain = grain};
         OK(pool_parallel_for(pools[round % 4], tally.base, tally.base + count, tally.grain, visit, &tally, NULL));
         for (size_t i = 0; i < COUNT(tally.visits); i++) EQUAL(tally.visits[i], i < count);
     }
-    CHECK(pool_parallel_for(pools[0], 5, 4, 0, visit, NULL, NULL) == POOL_INVALID && strstr(pool_last_message(), "begin (5)"));
-    for (size_t i = 0; i < COUNT(pools); i++) CHECK(stats(pools[i]).rejected == 0 && pool_free(pools[i]) == POOL_OK);
+    EQUAL(pool_parallel_for(pools[0], 5, 4, 0, visit, NULL, NULL), POOL_INVALID);
+    CHECK(strstr(pool_last_message(), "begin (5)"));
+    for (size_t i = 0; i < COUNT(pools); i++) {
+        EQUAL(stats(pools[i]).rejected, 0);
+        OK(pool_free(pools[i]));
+    }
 }
 
 static int nest(void *depth, size_t begin, size_t end) {
-    for (; begin < end; begin++)
+    for (size_t i = begin; i < end; i++) {
         if (!depth) leaves++;
         else OK(pool_parallel_for(pool, 0, 10, 1, nest, NUMBER((intptr_t)depth - 1), NULL));
+    }
     return 0;
 }
 
@@ -128,55 +166,79 @@ TEST(loops_nest_use_the_workers_and_stop_early) {
     atomic_int arrived = 0;
     int error;
     leaves = 0;
-    OK(nest(NUMBER(4), 0, 1) || pool_parallel_for(pool, 0, 3, 1, meet, &arrived, NULL));
+    OK(nest(NUMBER(4), 0, 1));
+    OK(pool_parallel_for(pool, 0, 3, 1, meet, &arrived, NULL));
     EQUAL(leaves, 10000);
     leaves = 0;
-    CHECK(pool_parallel_for(pool, 0, 1000, 1, give_up, NULL, &error) == POOL_FAILED && error == 42 && leaves <= 3);
-    CHECK(pool_parallel_for(pool, 0, 1000, 1, give_up, pool, &error) == POOL_INTERRUPTED && !error && leaves <= 6);
+    EQUAL(pool_parallel_for(pool, 0, 1000, 1, give_up, NULL, &error), POOL_FAILED);
+    EQUAL(error, 42);
+    CHECK(leaves <= 3);
+    EQUAL(pool_parallel_for(pool, 0, 1000, 1, give_up, pool, &error), POOL_INTERRUPTED);
+    EQUAL(error, 0);
+    CHECK(leaves <= 6);
     OK(pool_free(pool));
 }
 
 static gate_t child_ran;
-static int open_the_gate(void *gate, void **result) { return open_gate(gate), echo(NULL, result); }
+
+static int open_the_gate(void *gate, void **result) {
+    open_gate(gate);
+    return echo(NULL, result);
+}
 
 static int add_child_late(void *group, void **result) {
-    OK(pool_sleep(2 * POOL_MILLISECOND) || pool_group_submit(group, &(pool_task_t){open_the_gate, &child_ran, NULL, NULL}));
+    OK(pool_sleep(2 * POOL_MILLISECOND));
+    OK(pool_group_submit(group, &(pool_task_t){open_the_gate, &child_ran, NULL, NULL}));
     pass_gate(&child_ran);
     return echo(NULL, result);
 }
 
-static int wait_for_group(void *group, void **result) { return pool_group_wait(group, POOL_FOREVER, NULL) || echo(NULL, result); }
+static int wait_for_group(void *group, void **result) {
+    OK(pool_group_wait(group, POOL_FOREVER, NULL));
+    return echo(NULL, result);
+}
 
 TEST(a_waiting_worker_runs_a_task_that_joins_the_group_later) {
     pool = pool_new(2);
     pool_group_t *group = pool_group_new(pool, false);
-    OK(pool_group_submit(group, &(pool_task_t){add_child_late, group, NULL, NULL}) || run_on(pool, wait_for_group, group));
-    OK(pool_group_free(group) || pool_free(pool));
+    OK(pool_group_submit(group, &(pool_task_t){add_child_late, group, NULL, NULL}));
+    OK(run_on(pool, wait_for_group, group));
+    OK(pool_group_free(group));
+    OK(pool_free(pool));
 }
 
 static int sleep_or_fail(void *arrived, size_t begin, size_t end) {
     meet(arrived, begin, end);
-    return pool_worker_index() == 1 ? 9 : pool_worker_index() == 0 ? pool_sleep(POOL_FOREVER) : 0;
+    if (pool_worker_index() == 1) return 9;
+    if (pool_worker_index() == 0) return pool_sleep(POOL_FOREVER);
+    return 0;
 }
 
 TEST(a_failing_chunk_interrupts_those_on_other_workers) {
     pool = pool_new(3);
     atomic_int arrived = 0;
     int error;
-    CHECK(pool_parallel_for(pool, 0, 3, 1, sleep_or_fail, &arrived, &error) == POOL_FAILED && error == 9);
+    EQUAL(pool_parallel_for(pool, 0, 3, 1, sleep_or_fail, &arrived, &error), POOL_FAILED);
+    EQUAL(error, 9);
     OK(pool_free(pool));
 }
 
 static probe_t latecomer;
-static void add_latecomer(void *group) { OK(add(group, &latecomer)); }
+
+static void add_latecomer(void *group) {
+    OK(add(group, &latecomer));
+}
 
 static int free_a_group_that_grows_at_the_end(void *ctx, void **result) {
     pool_group_t *group = pool_group_new(pool, false);
-    OK(pool_group_submit(group, &(pool_task_t){echo, group, NULL, add_latecomer}) || pool_group_free(group));
-    return latecomer.result_drops != 1 || echo(ctx, result);
+    OK(pool_group_submit(group, &(pool_task_t){echo, group, NULL, add_latecomer}));
+    OK(pool_group_free(group));
+    EQUAL(latecomer.result_drops, 1);
+    return echo(ctx, result);
 }
 
 TEST(a_lone_worker_runs_a_task_that_the_drop_of_a_result_adds_to_its_group) {
     pool = pool_new(1);
-    OK(run_on(pool, free_a_group_that_grows_at_the_end, NULL) || pool_free(pool));
+    OK(run_on(pool, free_a_group_that_grows_at_the_end, NULL));
+    OK(pool_free(pool));
 }

@@ -27,11 +27,15 @@ static int look_round(void *ctx, void **result) {
     return echo(NULL, result);
 }
 
-static void *look_round_on_thread(void *seen) { return look_round(seen, &seen), NULL; }
+static void *look_round_on_thread(void *seen) {
+    look_round(seen, &seen);
+    return NULL;
+}
 
 static surroundings_t surroundings_of(pool_t *pool) {
     surroundings_t seen;
-    OK(run_on(pool, look_round, &seen) || pool_free(pool));
+    OK(run_on(pool, look_round, &seen));
+    OK(pool_free(pool));
     return seen;
 }
 
@@ -58,7 +62,8 @@ static void *start_worker_from_odd_thread(void *pool) {
     pool_t *own = pool_new(0);
     EQUAL(stats(own).max_threads, 1);
     surroundings_t seen = surroundings_of(own);
-    CHECK(CPU_COUNT(&seen.cpus) == 1 && sigismember(&seen.mask, SIGUSR2));
+    EQUAL(CPU_COUNT(&seen.cpus), 1);
+    CHECK(sigismember(&seen.mask, SIGUSR2));
     return NUMBER(pool_execute(pool, nothing, NULL));
 }
 
@@ -68,25 +73,37 @@ TEST(workers_take_after_the_thread_that_made_the_pool_and_so_does_the_default_si
     pool_t *pool = pool_new(1);
     OK(join_thread(start_thread(start_worker_from_odd_thread, pool)));
     surroundings_t seen = surroundings_of(pool);
-    CHECK(CPU_EQUAL(&seen.cpus, &plain.cpus) && !sigismember(&seen.mask, SIGUSR2) && !sigismember(&seen.mask, SIGTERM));
-    CHECK(seen.stack == plain.stack && seen.nice == plain.nice && !strncmp(seen.name, "pool-", 5));
+    CHECK(CPU_EQUAL(&seen.cpus, &plain.cpus));
+    CHECK(!sigismember(&seen.mask, SIGUSR2));
+    CHECK(!sigismember(&seen.mask, SIGTERM));
+    EQUAL(seen.stack, plain.stack);
+    EQUAL(seen.nice, plain.nice);
+    CHECK(!strncmp(seen.name, "pool-", 5));
 }
 
 TEST(thread_settings_reach_the_workers) {
     size_t cpu = sched_getcpu();
     pool_config_t *config = configure(1, 1, 1, POOL_REJECT_ERROR);
-    OK(pool_config_set_thread_name(config, "d\xc3\xa9{}%s") || pool_config_set_stack_size(config, 32 << 20));
-    OK(pool_config_set_affinity(config, &cpu, 1) || pool_config_set_nice(config, 19) || pool_config_set_block_signals(config, true));
+    OK(pool_config_set_thread_name(config, "d\xc3\xa9{}%s"));
+    OK(pool_config_set_stack_size(config, 32 << 20));
+    OK(pool_config_set_affinity(config, &cpu, 1));
+    OK(pool_config_set_nice(config, 19));
+    OK(pool_config_set_block_signals(config, true));
     surroundings_t seen = surroundings_of(build(config));
-    CHECK(!strcmp(seen.name, "d\xc3\xa9{}%s-0") && seen.stack >= 32 << 20 && seen.nice == 19);
-    CHECK(CPU_COUNT(&seen.cpus) == 1 && CPU_ISSET(cpu, &seen.cpus));
-    CHECK(sigismember(&seen.mask, SIGTERM) && !sigismember(&seen.mask, SIGSEGV));
+    CHECK(!strcmp(seen.name, "d\xc3\xa9{}%s-0"));
+    CHECK(seen.stack >= 32 << 20);
+    EQUAL(seen.nice, 19);
+    EQUAL(CPU_COUNT(&seen.cpus), 1);
+    CHECK(CPU_ISSET(cpu, &seen.cpus));
+    CHECK(sigismember(&seen.mask, SIGTERM));
+    CHECK(!sigismember(&seen.mask, SIGSEGV));
 }
 
 static int use_six_mebibytes(void *ctx, void **result) {
     volatile char block[6 << 20];
     for (size_t i = sizeof block; i > 0; i -= 1024) block[i - 1] = 0;
-    return block[1023] || echo(ctx, result);
+    EQUAL(block[1023], 0);
+    return echo(ctx, result);
 }
 
 TEST(a_task_has_as_much_stack_as_the_main_thread) {
@@ -97,39 +114,54 @@ TEST(a_task_has_as_much_stack_as_the_main_thread) {
         return;
     }
     pool_t *pool = pool_new(1);
-    OK(run_on(pool, use_six_mebibytes, NULL) || pool_free(pool));
+    OK(run_on(pool, use_six_mebibytes, NULL));
+    OK(pool_free(pool));
 }
 
 static int spawn_and_terminate(void *ctx, void **result) {
     pid_t child;
     int status;
     EQUAL(posix_spawnp(&child, "sleep", NULL, NULL, (char *[]){"sleep", "1000", NULL}, environ), 0);
-    CHECK(kill(child, SIGTERM) == 0 && waitpid(child, &status, 0) == child && WTERMSIG(status) == SIGTERM);
+    EQUAL(kill(child, SIGTERM), 0);
+    EQUAL(waitpid(child, &status, 0), child);
+    EQUAL(WTERMSIG(status), SIGTERM);
     return echo(ctx, result);
 }
 
 TEST(a_process_started_by_a_task_obeys_sigterm) {
     pool_t *pool = pool_new(1);
-    OK(run_on(pool, spawn_and_terminate, NULL) || pool_free(pool));
+    OK(run_on(pool, spawn_and_terminate, NULL));
+    OK(pool_free(pool));
 }
 
 TEST(workers_that_block_signals_leave_sigterm_to_sigwait) {
     pool_config_t *config = configure(4, 4, 1, POOL_REJECT_ERROR);
-    OK(pool_config_set_block_signals(config, true) || pool_config_set_prestart(config, true));
+    OK(pool_config_set_block_signals(config, true));
+    OK(pool_config_set_prestart(config, true));
     pool_t *pool = build(config);
     sigset_t set = only(SIGTERM);
     pthread_sigmask(SIG_BLOCK, &set, NULL);
-    for (int i = 0, signal; i < 20; i++) CHECK(kill(getpid(), SIGTERM) == 0 && sigwait(&set, &signal) == 0);
+    for (int i = 0; i < 20; i++) {
+        int signal;
+        EQUAL(kill(getpid(), SIGTERM), 0);
+        EQUAL(sigwait(&set, &signal), 0);
+    }
     OK(pool_free(pool));
     pthread_sigmask(SIG_UNBLOCK, &set, NULL);
 }
 
 static atomic_int signals;
 static gate_t quiet;
-static void count_signal(int number) { signals += number == SIGUSR1; }
+
+static void count_signal(int number) {
+    if (number == SIGUSR1) signals++;
+}
 
 static void *pester(void *thread) {
-    while (!quiet) pthread_kill(*(pthread_t *)thread, SIGUSR1), usleep(100);
+    while (!quiet) {
+        pthread_kill(*(pthread_t *)thread, SIGUSR1);
+        usleep(100);
+    }
     return NULL;
 }
 
@@ -158,7 +190,10 @@ TEST(neither_signals_nor_the_wall_clock_shorten_or_restart_a_wait) {
     OK(future_release(never));
 }
 
-static int note_cpu_clock(void *clock, void **result) { return pthread_getcpuclockid(pthread_self(), clock) || echo(NULL, result); }
+static int note_cpu_clock(void *clock, void **result) {
+    EQUAL(pthread_getcpuclockid(pthread_self(), clock), 0);
+    return echo(NULL, result);
+}
 
 static bool stays_off_the_cpu(clockid_t clock) {
     struct timespec before, after;

@@ -9,7 +9,10 @@ TEST(a_cancel_interrupts_a_sleeping_task) {
     future_t *future = submit_and_start(pool, &probe);
     CHECK(future_cancel(future, true));
     EQUAL(finish(future), POOL_CANCELLED);
-    CHECK(probe.was_interrupted && probe.saw_stop && !pool_stop_requested() && !pool_interrupted());
+    CHECK(probe.was_interrupted);
+    CHECK(probe.saw_stop);
+    CHECK(!pool_stop_requested());
+    CHECK(!pool_interrupted());
     OK(pool_free(pool));
 }
 
@@ -25,27 +28,38 @@ TEST(a_task_cancelled_softly_can_be_interrupted_later) {
     OK(pool_free(pool));
 }
 
-static int name_thread(void *ctx, void **result) { return (void)ctx, echo(pool_thread_current(), result); }
+static int name_thread(void *ctx, void **result) {
+    (void)ctx;
+    return echo(pool_thread_current(), result);
+}
 
-static int leave_flag_set(void *ctx, void **result) { return pool_interrupt_self(), echo(ctx, result); }
+static int leave_flag_set(void *ctx, void **result) {
+    pool_interrupt_self();
+    return echo(ctx, result);
+}
 
 TEST(a_flag_that_a_task_leaves_set_does_not_reach_the_next) {
     pool_t *pool = pool_new(1);
     future_t *naming = pool_submit(pool, name_thread, NULL);
     void *worker;
     OK(future_get(naming, &worker));
-    for (int source = 0; source < 3; source++) {
+
+    enum { CANCEL, THREAD_INTERRUPT, TASK_BETWEEN, SOURCES };
+
+    for (int source = 0; source < SOURCES; source++) {
         gate_t gate = 0;
         probe_t first = {.gate = &gate}, next = {0};
         future_t *running = submit_and_start(pool, &first);
-        if (source == 0) CHECK(future_cancel(running, true));
-        if (source == 1) OK(pool_thread_interrupt(worker));
-        if (source == 2) OK(future_release(pool_submit(pool, leave_flag_set, NULL)));
+        if (source == CANCEL) CHECK(future_cancel(running, true));
+        if (source == THREAD_INTERRUPT) OK(pool_thread_interrupt(worker));
+        if (source == TASK_BETWEEN) OK(future_release(pool_submit(pool, leave_flag_set, NULL)));
         future_t *queued = submit(pool, &next);
         open_gate(&gate);
         OK(finish(queued));
         finish(running);
-        CHECK(first.was_interrupted == (source < 2) && !next.was_interrupted && !next.saw_stop);
+        EQUAL(first.was_interrupted, source != TASK_BETWEEN);
+        CHECK(!next.was_interrupted);
+        CHECK(!next.saw_stop);
     }
     OK(pool_thread_free(worker));
     OK(future_release(naming));
@@ -53,7 +67,10 @@ TEST(a_flag_that_a_task_leaves_set_does_not_reach_the_next) {
 }
 
 static int expect_no_interrupt(void *ctx, void **result) {
-    for (int i = 0; i < 20; i++) CHECK(!pool_interrupted() && !pool_stop_requested());
+    for (int i = 0; i < 20; i++) {
+        CHECK(!pool_interrupted());
+        CHECK(!pool_stop_requested());
+    }
     return echo(ctx, result);
 }
 
@@ -70,7 +87,9 @@ TEST(an_interrupt_that_races_the_end_of_a_run_never_lands_after_it) {
 }
 
 static int cancel_self(void *future, void **result) {
-    CHECK(future_cancel(*(future_t **)future, true) && pool_stop_requested() && pool_is_interrupted());
+    CHECK(future_cancel(*(future_t **)future, true));
+    CHECK(pool_stop_requested());
+    CHECK(pool_is_interrupted());
     return echo(NULL, result);
 }
 
@@ -108,7 +127,8 @@ TEST(done_beats_interrupted_and_interrupted_beats_timed_out) {
     OK(finish(promise));
     open_gate(&plug.gate);
     OK(pool_free(pool));
-    CHECK(pool_interrupted() && !pool_interrupted());
+    CHECK(pool_interrupted());
+    CHECK(!pool_interrupted());
 }
 
 typedef struct {
@@ -138,8 +158,10 @@ TEST(a_task_run_inline_and_the_task_around_it_each_have_their_own_flag) {
         open_gate(&gate);
         finish(outer);
         EQUAL(nest.got, cancel_outer ? POOL_OK : POOL_CANCELLED);
-        CHECK(nest.flag_after == cancel_outer && nest.stop_after == cancel_outer);
-        CHECK(nest.inner.was_interrupted == !cancel_outer && nest.inner.saw_stop == !cancel_outer);
+        EQUAL(nest.flag_after, cancel_outer);
+        EQUAL(nest.stop_after, cancel_outer);
+        EQUAL(nest.inner.was_interrupted, !cancel_outer);
+        EQUAL(nest.inner.saw_stop, !cancel_outer);
         OK(future_release(nest.inner_future));
         OK(pool_free(nest.pool));
     }
@@ -151,7 +173,10 @@ TEST(stopping_a_pool_interrupts_both_of_them) {
     EVENTUALLY(nest.inner.runs);
     OK(pool_shutdown_now(nest.pool));
     OK(finish(outer));
-    CHECK(nest.got == POOL_OK && nest.inner.was_interrupted && nest.flag_after && nest.stop_after);
+    EQUAL(nest.got, POOL_OK);
+    CHECK(nest.inner.was_interrupted);
+    CHECK(nest.flag_after);
+    CHECK(nest.stop_after);
     OK(future_release(nest.inner_future));
     OK(pool_free(nest.pool));
 }
@@ -185,7 +210,9 @@ TEST(any_thread_can_be_interrupted_but_not_its_successor) {
     OK(future_release(promise));
 }
 
-static void hang_up(void *socket) { EQUAL(shutdown(*(int *)socket, SHUT_RDWR), 0); }
+static void hang_up(void *socket) {
+    EQUAL(shutdown(*(int *)socket, SHUT_RDWR), 0);
+}
 
 static int block_in_read(void *started, void **result) {
     static int sockets[2];
@@ -195,7 +222,8 @@ static int block_in_read(void *started, void **result) {
     open_gate(started);
     EQUAL(read(sockets[0], &byte, 1), 0);
     OK(pool_remove_interrupt_callback(hang_up, &sockets[0]));
-    close(sockets[0]), close(sockets[1]);
+    close(sockets[0]);
+    close(sockets[1]);
     return echo(NULL, result);
 }
 
@@ -204,23 +232,28 @@ static int block_in_poll(void *started, void **result) {
     int again;
     OK(pool_interrupt_fd(&entry.fd));
     OK(pool_interrupt_fd(&again));
-    CHECK(again == entry.fd && poll(&entry, 1, 0) == 0);
+    EQUAL(again, entry.fd);
+    EQUAL(poll(&entry, 1, 0), 0);
     open_gate(started);
     EQUAL(poll(&entry, 1, -1), 1);
-    CHECK(pool_interrupted() && poll(&entry, 1, 0) == 0);
+    CHECK(pool_interrupted());
+    EQUAL(poll(&entry, 1, 0), 0);
     return echo(NULL, result);
 }
 
 TEST(a_callback_or_a_descriptor_breaks_a_tasks_own_blocking_call) {
-    for (int way = 0; way < 4; way++) {
-        pool_t *pool = pool_new(1);
-        gate_t started = 0;
-        future_t *future = pool_submit(pool, way & 1 ? block_in_poll : block_in_read, &started);
-        pass_gate(&started);
-        if (way & 2) OK(pool_shutdown_now(pool));
-        else CHECK(future_cancel(future, true));
-        finish(future);
-        OK(pool_free(pool));
+    pool_callable blockers[] = {block_in_read, block_in_poll};
+    for (int stops_pool = 0; stops_pool < 2; stops_pool++) {
+        for (size_t i = 0; i < COUNT(blockers); i++) {
+            pool_t *pool = pool_new(1);
+            gate_t started = 0;
+            future_t *future = pool_submit(pool, blockers[i], &started);
+            pass_gate(&started);
+            if (stops_pool) OK(pool_shutdown_now(pool));
+            else CHECK(future_cancel(future, true));
+            finish(future);
+            OK(pool_free(pool));
+        }
     }
 }
 
@@ -230,13 +263,16 @@ TEST(a_callback_runs_once_per_interrupt_until_it_is_removed) {
     OK(pool_add_interrupt_callback(increment, &calls));
     EQUAL(pool_add_interrupt_callback(increment, &calls), POOL_INVALID);
     pool_interrupt_self();
-    CHECK(calls == 1 && pool_interrupted());
+    EQUAL(calls, 1);
+    CHECK(pool_interrupted());
     pool_interrupt_self();
-    CHECK(calls == 2 && pool_interrupted());
+    EQUAL(calls, 2);
+    CHECK(pool_interrupted());
     OK(pool_remove_interrupt_callback(increment, &calls));
     EQUAL(pool_remove_interrupt_callback(increment, &calls), POOL_INVALID);
     pool_interrupt_self();
-    CHECK(calls == 2 && pool_interrupted());
+    EQUAL(calls, 2);
+    CHECK(pool_interrupted());
 }
 
 static void touch_live_context(void *is_live) {
@@ -251,7 +287,9 @@ static int register_and_return(void *is_live, void **result) {
     return echo(NULL, result);
 }
 
-static void end_life(void *is_live) { *(atomic_int *)is_live = 0; }
+static void end_life(void *is_live) {
+    *(atomic_int *)is_live = 0;
+}
 
 TEST(a_callback_never_runs_once_the_body_has_returned) {
     pool_t *pool = pool_new(1);

@@ -28,7 +28,8 @@ TEST(one_worker_runs_tasks_in_the_order_of_submission_whoever_submits) {
     for (int i = 2000; i < 3000; i++) OK(future_release(submit(pool, &in_order[i])));
     OK(pool_wait_idle(pool, POOL_FOREVER));
     for (int i = 1; i < 3000; i++) EQUAL(in_order[i].order, in_order[i - 1].order + 1);
-    CHECK(stats(pool).submitted == 3001 && stats(pool).completed == 3001);
+    EQUAL(stats(pool).submitted, 3001);
+    EQUAL(stats(pool).completed, 3001);
     OK(pool_free(pool));
 }
 
@@ -37,19 +38,29 @@ TEST(shutdown_refuses_new_tasks_and_finishes_the_old) {
     gate_t gate = 0;
     probe_t running = {.gate = &gate}, queued = {0}, late = {0};
     future_t *first = submit_and_start(pool, &running), *second = submit(pool, &queued), *refused = first;
-    CHECK(!pool_is_shutdown(pool) && !pool_is_terminating(pool));
+    CHECK(!pool_is_shutdown(pool));
+    CHECK(!pool_is_terminating(pool));
     EQUAL(pool_wait_idle(pool, 0), POOL_TIMEOUT);
     OK(pool_shutdown(pool));
-    CHECK(pool_is_shutdown(pool) && pool_is_terminating(pool) && !pool_is_terminated(pool));
+    CHECK(pool_is_shutdown(pool));
+    CHECK(pool_is_terminating(pool));
+    CHECK(!pool_is_terminated(pool));
     EQUAL(try_submit(pool, &late, &refused), POOL_SHUTDOWN);
-    CHECK(!refused && !pool_submit(pool, echo, NULL) && pool_last_error() == POOL_SHUTDOWN);
+    CHECK(!refused);
+    CHECK(!pool_submit(pool, echo, NULL));
+    EQUAL(pool_last_error(), POOL_SHUTDOWN);
     EQUAL(pool_await_termination(pool, POOL_MILLISECOND), POOL_TIMEOUT);
     open_gate(&gate);
     OK(pool_await_termination(pool, POOL_FOREVER));
-    CHECK(pool_is_terminated(pool) && !pool_is_terminating(pool) && stats(pool).threads == 0);
+    CHECK(pool_is_terminated(pool));
+    CHECK(!pool_is_terminating(pool));
+    EQUAL(stats(pool).threads, 0);
     OK(finish(first));
     OK(finish(second));
-    CHECK(!running.was_interrupted && !running.saw_stop && late.runs + late.drops == 0);
+    CHECK(!running.was_interrupted);
+    CHECK(!running.saw_stop);
+    EQUAL(late.runs, 0);
+    EQUAL(late.drops, 0);
     OK(pool_shutdown_now(pool));
     OK(pool_shutdown(pool));
     CHECK(pool_is_terminated(pool));
@@ -67,7 +78,11 @@ TEST(shutdown_now_interrupts_what_runs_and_cancels_what_is_queued) {
     EQUAL(join_thread(waiter), POOL_CANCELLED);
     EQUAL(finish(first), POOL_FAILED);
     OK(pool_await_termination(pool, POOL_FOREVER));
-    CHECK(running.was_interrupted && running.saw_stop && queued.runs + bare.runs == 0 && stats(pool).cancelled == 2);
+    CHECK(running.was_interrupted);
+    CHECK(running.saw_stop);
+    EQUAL(queued.runs, 0);
+    EQUAL(bare.runs, 0);
+    EQUAL(stats(pool).cancelled, 2);
     OK(future_release(second));
     OK(pool_free(pool));
 }
@@ -109,15 +124,19 @@ static void free_own_pool_and_go_on(void *pool) {
 }
 
 TEST(a_pool_can_be_freed_from_its_own_task_or_drop) {
+    enum { FROM_A_TASK, FROM_A_DROP, FROM_THE_DROP_OF_A_CANCEL, WAYS };
+
     for (long round = scaled(600); round--;) {
+        int way = round % WAYS;
         atomic_int gone = 0;
         pool_config_t *config = configure(3, 3, POOL_UNBOUNDED, POOL_REJECT_ERROR);
         OK(pool_config_on_terminated(config, nothing, &gone, increment));
-        pool_t *pool = relay.pool = build(config);
-        relay.left = round % 3 ? 0 : 20;
-        if (round % 3 == 0) OK(pool_execute(pool, free_own_pool_and_go_on, pool));
-        if (round % 3 == 1) OK(pool_execute_full(pool, nothing, pool, free_own_pool));
-        if (round % 3 == 2) {
+        pool_t *pool = build(config);
+        relay.pool = pool;
+        relay.left = way == FROM_A_TASK ? 20 : 0;
+        if (way == FROM_A_TASK) OK(pool_execute(pool, free_own_pool_and_go_on, pool));
+        if (way == FROM_A_DROP) OK(pool_execute_full(pool, nothing, pool, free_own_pool));
+        if (way == FROM_THE_DROP_OF_A_CANCEL) {
             plug_t plug = {0};
             future_t *future;
             plug_workers(pool, &plug, 3);
@@ -181,19 +200,23 @@ static int fibonacci(void *ctx, void **result) {
 }
 
 TEST(tasks_can_wait_for_their_subtasks_on_any_pool) {
-    for (size_t shape = 0; shape < 8; shape++) {
-        size_t threads = shape % 4 + 1;
-        nesting_pool = build(configure(threads, threads, shape < 4 ? POOL_UNBOUNDED : 3, POOL_REJECT_BLOCK));
-        future_t *future = pool_submit(nesting_pool, fibonacci, NUMBER(20));
-        void *result;
-        OK(future_get(future, &result));
-        EQUAL((intptr_t)result, 6765);
-        OK(future_release(future));
-        OK(pool_wait_idle(nesting_pool, POOL_FOREVER));
-        pool_stats_t figures = stats(nesting_pool);
-        CHECK(figures.submitted + figures.rejected == 10946 && figures.completed == figures.submitted);
-        CHECK(figures.queued == 0 && figures.active_threads == 0);
-        OK(pool_free(nesting_pool));
+    size_t capacities[] = {POOL_UNBOUNDED, 3};
+    for (size_t i = 0; i < COUNT(capacities); i++) {
+        for (size_t threads = 1; threads <= 4; threads++) {
+            nesting_pool = build(configure(threads, threads, capacities[i], POOL_REJECT_BLOCK));
+            future_t *future = pool_submit(nesting_pool, fibonacci, NUMBER(20));
+            void *result;
+            OK(future_get(future, &result));
+            EQUAL((intptr_t)result, 6765);
+            OK(future_release(future));
+            OK(pool_wait_idle(nesting_pool, POOL_FOREVER));
+            pool_stats_t figures = stats(nesting_pool);
+            EQUAL(figures.submitted + figures.rejected, 10946);
+            EQUAL(figures.completed, figures.submitted);
+            EQUAL(figures.queued, 0);
+            EQUAL(figures.active_threads, 0);
+            OK(pool_free(nesting_pool));
+        }
     }
 }
 
@@ -206,7 +229,10 @@ static int wait_in_ways_that_run_nothing(void *pool, void **result) {
     EQUAL(future_get(future, NULL), POOL_INTERRUPTED);
     EQUAL(wanted.runs, 0);
     OK(finish(future));
-    CHECK(wanted.runs == 1 && other.runs == 0 && stats(pool).queued == 1 && stats(pool).active_threads == 1);
+    EQUAL(wanted.runs, 1);
+    EQUAL(other.runs, 0);
+    EQUAL(stats(pool).queued, 1);
+    EQUAL(stats(pool).active_threads, 1);
     return echo(NULL, result);
 }
 
@@ -239,12 +265,15 @@ TEST(nesting_too_deep_is_refused_while_there_is_stack_left) {
     long depth = 0;
     future_t *future = pool_submit(nesting_pool, descend, &depth);
     EQUAL(future_get(future, NULL), POOL_FAILED);
-    CHECK(future_error(future) == POOL_NO_RESOURCES && depth > 100);
+    EQUAL(future_error(future), POOL_NO_RESOURCES);
+    CHECK(depth > 100);
     OK(future_release(future));
     OK(pool_free(nesting_pool));
 }
 
-static void join_sibling(void *sibling) { EQUAL(finish(*(future_t **)sibling), POOL_CANCELLED); }
+static void join_sibling(void *sibling) {
+    EQUAL(finish(*(future_t **)sibling), POOL_CANCELLED);
+}
 
 TEST(a_drop_run_by_shutdown_now_can_wait_for_a_task_further_back) {
     pool_t *pool = pool_new(1);

@@ -1,10 +1,13 @@
 /* Memory is given back, and does not creep. Sanitizers would change the figures. */
 #include "probe.h"
 
-static long resident_kib(void) { return process_figure("VmRSS:"); }
+static long resident_kib(void) {
+    return process_figure("VmRSS:");
+}
 
 TEST(a_burst_of_ten_million_futures_is_small_and_goes_back_to_the_system) {
     enum { BURST = 10000000 };
+
     pool_t *pool = pool_new(2);
     plug_t plug = {0};
     plug_workers(pool, &plug, 2);
@@ -50,41 +53,60 @@ static void set_and_cancel_timers(pool_t *pool) {
     for (int i = 0; i < 100000; i++) {
         future_t *future;
         OK(pool_schedule(pool, &(pool_task_t){echo, NULL, NULL, NULL}, POOL_FOREVER, &future));
-        OK(pool_cancel_after(pool, future, POOL_FOREVER) || !future_cancel(future, false) || future_release(future));
+        OK(pool_cancel_after(pool, future, POOL_FOREVER));
+        CHECK(future_cancel(future, false));
+        OK(future_release(future));
     }
 }
 
 static future_t *stop_signal;
 static pool_completions_t *completions;
 
-static int never_continue(void *ctx, void *input, void **result) { return (void)ctx, (void)input, (void)result, abort(), 1; }
-
-static int pass_along(void *ctx, void *input, void **result) { return (void)ctx, echo(input, result); }
+static int pass_along(void *ctx, void *input, void **result) {
+    (void)ctx;
+    return echo(input, result);
+}
 
 static int race_the_signal(void *pool, void **result) {
     for (int i = 0; i < 30000; i++) {
         future_t *inputs[] = {stop_signal, pool_submit(pool, echo, NULL)}, *any, *next;
         OK(future_any_of(inputs, 2, &any));
-        OK(i % 2 ? future_get(any, NULL) : pool_completions_add(completions, any, NULL) || pool_completions_take(completions, POOL_FOREVER, NULL, NULL));
-        OK(future_then(stop_signal, pool, never_continue, NULL, NULL, NULL, &next) || !future_cancel(next, false));
-        OK(future_release(inputs[1]) || future_release(any) || future_release(next));
+        if (i % 2) {
+            OK(future_get(any, NULL));
+        } else {
+            OK(pool_completions_add(completions, any, NULL));
+            OK(pool_completions_take(completions, POOL_FOREVER, NULL, NULL));
+        }
+        OK(future_then(stop_signal, pool, never_continue, NULL, NULL, NULL, &next));
+        CHECK(future_cancel(next, false));
+        OK(future_release(inputs[1]));
+        OK(future_release(any));
+        OK(future_release(next));
         future_t *first = pool_submit(pool, echo, NULL);
-        OK(future_then(first, pool, pass_along, NULL, NULL, NULL, &next) || pool_completions_add(completions, next, NULL));
-        OK(pool_completions_take(completions, POOL_FOREVER, NULL, NULL) || future_release(first) || future_release(next));
+        OK(future_then(first, pool, pass_along, NULL, NULL, NULL, &next));
+        OK(pool_completions_add(completions, next, NULL));
+        OK(pool_completions_take(completions, POOL_FOREVER, NULL, NULL));
+        OK(future_release(first));
+        OK(future_release(next));
     }
     return echo(NULL, result);
 }
 
-static void race_on_a_worker(pool_t *pool) { OK(run_on(pool, race_the_signal, pool)); }
+static void race_on_a_worker(pool_t *pool) {
+    OK(run_on(pool, race_the_signal, pool));
+}
 
 static void *race_once(void *unused) {
     future_t *inputs[] = {stop_signal, future_new_promise(NULL)}, *any;
-    OK(future_any_of(inputs, 2, &any) || future_release(inputs[1]) || future_release(any));
+    OK(future_any_of(inputs, 2, &any));
+    OK(future_release(inputs[1]));
+    OK(future_release(any));
     return unused;
 }
 
 static void race_on_new_threads(pool_t *pool) {
-    for (int i = 0; pool && i < 2500; i++) join_thread(start_thread(race_once, NULL));
+    (void)pool;
+    for (int i = 0; i < 2500; i++) join_thread(start_thread(race_once, NULL));
 }
 
 TEST(a_future_that_lives_long_does_not_collect_the_races_that_it_lost) {
@@ -94,20 +116,26 @@ TEST(a_future_that_lives_long_does_not_collect_the_races_that_it_lost) {
     OK(pool_completions_add(completions, stop_signal, NULL));
     check_no_growth(race_on_a_worker, pool);
     check_no_growth(race_on_new_threads, pool);
-    OK(future_release(stop_signal) || pool_free(pool) || pool_completions_free(completions));
+    OK(future_release(stop_signal));
+    OK(pool_free(pool));
+    OK(pool_completions_free(completions));
 }
 
 static pool_group_t *endless_group;
 
 static void add_to_the_group(pool_t *pool) {
-    for (int i = 0; i < 50000; i++) OK(pool_group_submit(endless_group, &(pool_task_t){echo, NULL, NULL, NULL}) || (i % 500 == 0 && pool_wait_idle(pool, POOL_FOREVER)));
+    for (int i = 0; i < 50000; i++) {
+        OK(pool_group_submit(endless_group, &(pool_task_t){echo, NULL, NULL, NULL}));
+        if (i % 500 == 0) OK(pool_wait_idle(pool, POOL_FOREVER));
+    }
 }
 
 TEST(a_group_that_nobody_waits_for_does_not_grow) {
     pool_t *pool = pool_new(1);
     endless_group = pool_group_new(pool, false);
     check_no_growth(add_to_the_group, pool);
-    OK(pool_group_free(endless_group) || pool_free(pool));
+    OK(pool_group_free(endless_group));
+    OK(pool_free(pool));
 }
 
 static void time_out(pool_t *pool) {
@@ -146,7 +174,9 @@ static pool_t *recursing;
 static int fibonacci(void *ctx, void **result) {
     if ((intptr_t)ctx < 2) return 0;
     future_t *half = pool_submit(recursing, fibonacci, NUMBER((intptr_t)ctx - 1));
-    return fibonacci(NUMBER((intptr_t)ctx - 2), result) || finish(half);
+    OK(fibonacci(NUMBER((intptr_t)ctx - 2), result));
+    OK(finish(half));
+    return 0;
 }
 
 TEST(futures_that_cross_threads_and_threads_that_come_and_go_leave_nothing) {
@@ -160,7 +190,8 @@ TEST(recursive_tasks_need_memory_for_their_depth_not_their_number) {
         recursing = pool_new(workers);
         OK(run_on(recursing, fibonacci, NUMBER(20)));
         FILE *peak = fopen("/proc/self/clear_refs", "w");
-        CHECK(fputs("5", peak) >= 0 && fclose(peak) == 0);
+        CHECK(fputs("5", peak) >= 0);
+        EQUAL(fclose(peak), 0);
         long before = resident_kib();
         OK(run_on(recursing, fibonacci, NUMBER(32)));
         CHECK(process_figure("VmHWM:") - before < 2048);

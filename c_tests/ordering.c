@@ -16,19 +16,33 @@ static pool_t *paused_with_priorities(size_t capacity) {
 
 TEST(higher_priorities_go_first_and_equal_ones_in_order) {
     enum { TASKS = 4000 };
+
     static probe_t probes[TASKS];
     static int priorities[TASKS];
     static future_t *futures[TASKS];
     pool_t *pool = paused_with_priorities(POOL_UNBOUNDED);
     uint64_t seed = 3;
-    for (int i = 0; i < TASKS; i++) OK(rank(pool, &probes[i], priorities[i] = (int)(next_random(&seed) % 128) - 64, &futures[i]));
-    for (int i = 0; i < TASKS; i++) CHECK((i % 5 == 0 || future_cancel(futures[i], false)) && future_release(futures[i]) == POOL_OK);
-    CHECK(rank(pool, probes, 64, NULL) == POOL_INVALID && strstr(pool_last_message(), "priority (64)") && stats(pool).queued == TASKS / 5);
+    for (int i = 0; i < TASKS; i++) {
+        priorities[i] = (int)(next_random(&seed) % 128) - 64;
+        OK(rank(pool, &probes[i], priorities[i], &futures[i]));
+    }
+    for (int i = 0; i < TASKS; i++) {
+        if (i % 5 != 0) CHECK(future_cancel(futures[i], false));
+        OK(future_release(futures[i]));
+    }
+    EQUAL(rank(pool, probes, 64, NULL), POOL_INVALID);
+    CHECK(strstr(pool_last_message(), "priority (64)"));
+    EQUAL(stats(pool).queued, TASKS / 5);
     OK(pool_free(pool));
     for (int i = 0; i < TASKS; i += 5)
-        for (int later = i + 5; later < TASKS; later += 5) EQUAL(probes[i].order < probes[later].order, priorities[i] >= priorities[later]);
-    pool = pool_new(1);
-    EQUAL(rank(pool, probes, 1, NULL), POOL_INVALID);
+        for (int later = i + 5; later < TASKS; later += 5)
+            EQUAL(probes[i].order < probes[later].order, priorities[i] >= priorities[later]);
+}
+
+TEST(a_pool_without_priorities_refuses_one) {
+    pool_t *pool = pool_new(1);
+    probe_t probe = {0};
+    EQUAL(rank(pool, &probe, 1, NULL), POOL_INVALID);
     OK(pool_free(pool));
 }
 
@@ -38,7 +52,10 @@ TEST(discard_oldest_drops_the_least_urgent) {
     probe_t probes[6] = {{0}};
     for (int i = 0; i < 6; i++) OK(rank(pool, &probes[i], priorities[i], NULL));
     OK(pool_free(pool));
-    for (int i = 0; i < 6; i++) CHECK(probes[i].runs == runs[i] && probes[i].drops == 1);
+    for (int i = 0; i < 6; i++) {
+        EQUAL(probes[i].runs, runs[i]);
+        EQUAL(probes[i].drops, 1);
+    }
 }
 
 TEST(a_paused_pool_finishes_what_runs_and_starts_nothing) {
@@ -49,13 +66,20 @@ TEST(a_paused_pool_finishes_what_runs_and_starts_nothing) {
     probe_t running = {.gate = &gate};
     atomic_int ran = 0;
     future_t *future = submit_and_start(pool, &running);
-    OK(pool_pause(pool) || pool_pause(pool) || pool_execute(pool, increment, &ran) || pool_execute(pool, increment, &ran));
+    OK(pool_pause(pool));
+    OK(pool_pause(pool));
+    OK(pool_execute(pool, increment, &ran));
+    OK(pool_execute(pool, increment, &ran));
     open_gate(&gate);
     OK(finish(future));
     EQUAL(pool_wait_idle(pool, 5 * POOL_MILLISECOND), POOL_TIMEOUT);
     EQUAL(pool_execute(pool, increment, &ran), POOL_FULL);
     OK(pool_shutdown(pool));
-    CHECK(pool_await_termination(pool, POOL_MILLISECOND) == POOL_TIMEOUT && ran == 0 && stats(pool).threads == 1);
-    OK(pool_resume(pool) || pool_await_termination(pool, POOL_FOREVER) || pool_free(pool));
+    EQUAL(pool_await_termination(pool, POOL_MILLISECOND), POOL_TIMEOUT);
+    EQUAL(ran, 0);
+    EQUAL(stats(pool).threads, 1);
+    OK(pool_resume(pool));
+    OK(pool_await_termination(pool, POOL_FOREVER));
+    OK(pool_free(pool));
     EQUAL(ran, 2);
 }

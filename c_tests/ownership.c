@@ -2,33 +2,59 @@
 #include "probe.h"
 
 enum submission { EXECUTE, SUBMIT, RUNNABLE, FREE_STANDING, BATCH, COMPLETION, WRAPPED, RANKED, SUBMISSIONS };
+
 enum ending {
-    SUCCEEDS, FAILS, FREED, CALLER_RUNS, DRAINED_AND_RUN, /* its outcome stands */
-    CANCELLED_RUNNING, INTERRUPTED,                       /* it runs, and is cancelled */
-    CANCELLED_QUEUED, REMOVED, DISCARDED, EVICTED, STOPPED, DRAINED_AND_DROPPED, REFUSED, ENDINGS
+    /* The task's own outcome stands. */
+    SUCCEEDS,
+    FAILS,
+    FREED,
+    CALLER_RUNS,
+    DRAINED_AND_RUN,
+    /* The task runs, and is cancelled. */
+    CANCELLED_RUNNING,
+    INTERRUPTED,
+    /* The task never runs. */
+    CANCELLED_QUEUED,
+    REMOVED,
+    DISCARDED,
+    EVICTED,
+    STOPPED,
+    DRAINED_AND_DROPPED,
+    REFUSED,
+    ENDINGS
 };
+
 enum reading { GET, TAKE, CALLBACK, NEVER, RELEASED_EARLY, READINGS };
 
-static pool_status forward(void *pool, pool_job_t *job) { return pool_execute_job(pool, job); }
-static void run_job(void *ctx, pool_job_t *job) { OK(ctx ? pool_job_run(job) : pool_job_cancel(job)); }
-static void note_status(void *status, future_t *future) { *(atomic_int *)status = future_get(future, NULL); }
+static void note_status(void *status, future_t *future) {
+    *(atomic_int *)status = future_get(future, NULL);
+}
 
-static pool_status hand_over(enum submission how, pool_t *pool, pool_completions_t *completions, probe_t *probe, future_t **future) {
+static pool_status hand_over(enum submission how, pool_t *pool, pool_completions_t *completions, probe_t *probe,
+                             future_t **future) {
     pool_task_t task = probe_task(probe);
     switch (how) {
-    case EXECUTE: return pool_execute_full(pool, probe_run, probe, probe_drop);
-    case RUNNABLE: return pool_submit_runnable(pool, probe_run, probe, probe_drop, probe, probe_drop_result, future);
-    case FREE_STANDING: return pool_execute_future(pool, *future = future_new(&task));
-    case RANKED: return pool_submit_with_priority(pool, &task, -1, future);
-    case BATCH: return pool_submit_batch(pool, &task, 1, future, NULL);
-    case COMPLETION: return pool_completions_submit(completions, pool, &task, NULL, future);
+    case EXECUTE:
+        return pool_execute_full(pool, probe_run, probe, probe_drop);
+    case RUNNABLE:
+        return pool_submit_runnable(pool, probe_run, probe, probe_drop, probe, probe_drop_result, future);
+    case FREE_STANDING:
+        *future = future_new(&task);
+        return pool_execute_future(pool, *future);
+    case RANKED:
+        return pool_submit_with_priority(pool, &task, -1, future);
+    case BATCH:
+        return pool_submit_batch(pool, &task, 1, future, NULL);
+    case COMPLETION:
+        return pool_completions_submit(completions, pool, &task, NULL, future);
     case WRAPPED: {
         pool_t *wrapper = pool_wrap_executor(forward, pool, NULL);
         pool_status status = try_submit(wrapper, probe, future);
         OK(pool_free(wrapper));
         return status;
     }
-    default: return try_submit(pool, probe, future);
+    default:
+        return try_submit(pool, probe, future);
     }
 }
 
@@ -64,20 +90,24 @@ static void cross(enum submission how, enum ending ending, enum reading reading)
         open_gate(&plug.gate);
         EVENTUALLY(probe.runs);
     }
-    if (needs_handle) CHECK(ending == REMOVED ? pool_remove(pool, future) : future_cancel(future, ending == INTERRUPTED));
+    if (ending == REMOVED) CHECK(pool_remove(pool, future));
+    else if (needs_handle) CHECK(future_cancel(future, ending == INTERRUPTED));
     if (ending == EVICTED) OK(pool_execute(pool, nothing, NULL));
     if (ending == STOPPED) OK(pool_shutdown_now(pool));
-    if (ending == DRAINED_AND_RUN || ending == DRAINED_AND_DROPPED) OK(pool_shutdown_and_drain(pool, run_job, NUMBER(ending == DRAINED_AND_RUN)));
+    if (ending == DRAINED_AND_RUN || ending == DRAINED_AND_DROPPED)
+        OK(pool_shutdown_and_drain(pool, run_or_cancel_job, NUMBER(ending == DRAINED_AND_RUN)));
     if (ending >= CANCELLED_QUEUED && ending != REFUSED) EQUAL(probe.drops, 1);
     open_gate(&gate);
     open_gate(&plug.gate);
     if (ending != FREED) OK(pool_wait_idle(pool, POOL_FOREVER));
     OK(pool_free(pool));
-    if (how == COMPLETION) EQUAL(pool_completions_poll(completions, NULL, NULL), ending == REFUSED ? POOL_TIMEOUT : POOL_OK);
+    if (how == COMPLETION)
+        EQUAL(pool_completions_poll(completions, NULL, NULL), ending == REFUSED ? POOL_TIMEOUT : POOL_OK);
     OK(pool_completions_free(completions));
 
     bool has_outcome = ending < CANCELLED_RUNNING, ran = ending < CANCELLED_QUEUED;
-    pool_status expected = !has_outcome ? POOL_CANCELLED : ending == FAILS && how != RUNNABLE ? POOL_FAILED : POOL_OK;
+    pool_status expected = POOL_CANCELLED;
+    if (has_outcome) expected = ending == FAILS && how != RUNNABLE ? POOL_FAILED : POOL_OK;
     void *result = NULL;
     if (reading == GET) EQUAL(future_get(future, &result), expected);
     if (reading == TAKE) EQUAL(future_take(future, &result), expected);

@@ -8,16 +8,21 @@
 
 typedef atomic_int gate_t;
 
-static inline void open_gate(gate_t *gate) { *gate = 1; }
-static inline void pass_gate(gate_t *gate) { EVENTUALLY(*gate); }
+static inline void open_gate(gate_t *gate) {
+    *gate = 1;
+}
+
+static inline void pass_gate(gate_t *gate) {
+    EVENTUALLY(*gate);
+}
 
 typedef struct {
-    gate_t *gate;      /* if set, the body waits here, ignoring interrupts */
-    bool sleeps;       /* the body sleeps until it is interrupted */
-    int error;         /* what the body returns */
+    gate_t *gate; /* if set, the body waits here, ignoring interrupts */
+    bool sleeps;  /* the body sleeps until it is interrupted */
+    int error;    /* what the body returns */
     atomic_int runs, ends, drops, result_drops;
     bool was_interrupted, saw_stop;
-    int order;         /* when it started, among all probes */
+    int order; /* when it started, among all probes */
     pthread_t thread;
 } probe_t;
 
@@ -50,7 +55,9 @@ static inline void probe_drop(void *ctx) {
     probe->drops++;
 }
 
-static inline void probe_drop_result(void *result) { ((probe_t *)result)->result_drops++; }
+static inline void probe_drop_result(void *result) {
+    ((probe_t *)result)->result_drops++;
+}
 
 static inline pool_task_t probe_task(probe_t *probe) {
     return (pool_task_t){probe_call, probe, probe_drop, probe_drop_result};
@@ -111,8 +118,46 @@ static inline int echo(void *ctx, void **result) {
     return 0;
 }
 
-static inline void nothing(void *ctx) { (void)ctx; }
-static inline void increment(void *counter) { ++*(atomic_int *)counter; }
+static inline void nothing(void *ctx) {
+    (void)ctx;
+}
+
+static inline void increment(void *counter) {
+    ++*(atomic_int *)counter;
+}
+
+static inline void ignore_future(void *ctx, future_t *future) {
+    (void)ctx;
+    (void)future;
+}
+
+static inline int never_continue(void *ctx, void *input, void **result) {
+    (void)ctx;
+    (void)input;
+    (void)result;
+    abort();
+}
+
+/* A loop's body that adds the size of its chunk to a counter. */
+static inline int count_indices(void *counter, size_t begin, size_t end) {
+    *(atomic_int *)counter += end - begin;
+    return 0;
+}
+
+static inline void run_job(void *ctx, pool_job_t *job) {
+    CHECK(ctx == NULL);
+    OK(pool_job_run(job));
+}
+
+static inline void run_or_cancel_job(void *should_run, pool_job_t *job) {
+    if (should_run) OK(pool_job_run(job));
+    else OK(pool_job_cancel(job));
+}
+
+/* An executor that passes each job on to a pool. */
+static inline pool_status forward(void *pool, pool_job_t *job) {
+    return pool_execute_job(pool, job);
+}
 
 static inline pool_config_t *configure(size_t core, size_t max, size_t capacity, int32_t policy) {
     pool_config_t *config = pool_config_new();
@@ -148,7 +193,9 @@ static inline intptr_t join_thread(pthread_t thread) {
     return (intptr_t)result;
 }
 
-static inline void *get_on_thread(void *future) { return NUMBER(future_get(future, NULL)); }
+static inline void *get_on_thread(void *future) {
+    return NUMBER(future_get(future, NULL));
+}
 
 /* Runs a task on the pool, and returns how it ended. */
 static inline pool_status run_on(pool_t *pool, pool_callable function, void *ctx) {

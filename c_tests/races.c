@@ -6,18 +6,38 @@ static struct {
     atomic_int attempts, refused, ran, dropped, succeeded, cancelled;
 } race;
 
-static int count_run(void *ctx, void **result) { race.ran++; return echo(ctx, result); }
-static void count_drop(void *ctx) { (void)ctx, race.dropped++; }
-static void count_end(void *ctx, future_t *future) { (void)ctx, future_is_cancelled(future) ? race.cancelled++ : race.succeeded++; }
-static void cancel_job(void *ctx, pool_job_t *job) { OK(pool_job_cancel(ctx ? NULL : job)); }
+static int count_run(void *ctx, void **result) {
+    race.ran++;
+    return echo(ctx, result);
+}
+
+static void count_drop(void *ctx) {
+    (void)ctx;
+    race.dropped++;
+}
+
+static void count_end(void *ctx, future_t *future) {
+    (void)ctx;
+    if (future_is_cancelled(future)) race.cancelled++;
+    else race.succeeded++;
+}
+
+static void cancel_job(void *ctx, pool_job_t *job) {
+    CHECK(ctx == NULL);
+    OK(pool_job_cancel(job));
+}
 
 static void *submit_until_shut_down(void *unused) {
     for (pool_status status = POOL_OK; status != POOL_SHUTDOWN;) {
         future_t *future;
         race.attempts++;
         status = pool_submit_full(race.pool, count_run, NULL, count_drop, NULL, &future);
-        if (status == POOL_OK) OK(future_on_done(future, count_end, NULL, NULL) || future_release(future));
-        else race.refused++;
+        if (status == POOL_OK) {
+            OK(future_on_done(future, count_end, NULL, NULL));
+            OK(future_release(future));
+        } else {
+            race.refused++;
+        }
         CHECK(status == POOL_OK || status == POOL_FULL || status == POOL_SHUTDOWN);
         if (race.attempts % 16 == 0) sched_yield();
     }
@@ -25,22 +45,30 @@ static void *submit_until_shut_down(void *unused) {
 }
 
 TEST(a_task_submitted_during_a_shutdown_is_run_refused_or_cancelled) {
+    enum { SHUTDOWN, STOP, DRAIN, WAYS };
+
     size_t capacities[] = {0, 4, POOL_UNBOUNDED};
     for (long round = 45 * scaled(10); round--;) {
         memset(&race, 0, sizeof race);
-        race.pool = build(configure(round % 2, 3, capacities[round % 3], round % 5));
+        size_t core = round % 2;
+        int32_t policy = round % (POOL_REJECT_BLOCK + 1);
+        race.pool = build(configure(core, 3, capacities[round % 3], policy));
         pthread_t submitters[4];
         for (int i = 0; i < 4; i++) submitters[i] = start_thread(submit_until_shut_down, NULL);
         EVENTUALLY(race.attempts > round % 100);
-        int kind = round / 15 % 3;
-        OK(kind == 0 ? pool_shutdown(race.pool) : kind == 1 ? pool_shutdown_now(race.pool) : pool_shutdown_and_drain(race.pool, cancel_job, NULL));
+        /* The way changes once every capacity has met every policy. */
+        int way = round / 15 % WAYS;
+        if (way == SHUTDOWN) OK(pool_shutdown(race.pool));
+        if (way == STOP) OK(pool_shutdown_now(race.pool));
+        if (way == DRAIN) OK(pool_shutdown_and_drain(race.pool, cancel_job, NULL));
         for (int i = 0; i < 4; i++) join_thread(submitters[i]);
         OK(pool_await_termination(race.pool, POOL_FOREVER));
         pool_stats_t figures = stats(race.pool);
         EQUAL(figures.submitted, figures.completed + figures.cancelled + figures.returned);
         OK(pool_free(race.pool));
         EQUAL(race.attempts, race.refused + race.succeeded + race.cancelled);
-        CHECK(race.ran == race.succeeded && race.dropped == race.attempts - race.refused);
+        EQUAL(race.ran, race.succeeded);
+        EQUAL(race.dropped, race.attempts - race.refused);
     }
 }
 
@@ -73,15 +101,22 @@ static void invite_and_meet(void *missing) {
 }
 
 TEST(tasks_that_meet_all_start_whatever_the_workers_were_doing) {
+    /* A flood of empty tasks leaves some workers dozing, and a pause leaves them spinning or asleep. */
+    enum { FLOOD, PAUSE, NO_PRELUDE, PRELUDES };
+
     for (int workers = 2; workers <= 16; workers *= 2) {
         meeting_pool = pool_new(workers);
         for (long round = scaled(300); round--;) {
             atomic_int missing = workers;
-            /* A flood of empty tasks leaves some workers dozing, and a pause leaves them spinning or asleep. */
-            for (int i = round % 3 ? 0 : 5000; i--;) OK(pool_execute(meeting_pool, nothing, NULL));
-            if (round % 3 == 1) OK(pool_sleep(round % 100 * POOL_MICROSECOND));
-            if (round % 2) OK(pool_execute(meeting_pool, invite_and_meet, &missing));
-            else for (int i = 0; i < workers; i++) OK(pool_execute(meeting_pool, meet, &missing));
+            if (round % PRELUDES == FLOOD) {
+                for (int i = 0; i < 5000; i++) OK(pool_execute(meeting_pool, nothing, NULL));
+            }
+            if (round % PRELUDES == PAUSE) OK(pool_sleep(round % 100 * POOL_MICROSECOND));
+            if (round % 2) {
+                OK(pool_execute(meeting_pool, invite_and_meet, &missing));
+            } else {
+                for (int i = 0; i < workers; i++) OK(pool_execute(meeting_pool, meet, &missing));
+            }
             OK(pool_wait_idle(meeting_pool, POOL_FOREVER));
             EQUAL(missing, 0);
         }
@@ -91,13 +126,16 @@ TEST(tasks_that_meet_all_start_whatever_the_workers_were_doing) {
 
 TEST(sweeping_cancelled_entries_keeps_the_rest_in_order) {
     enum { TASKS = 6000 };
+
     static probe_t probes[TASKS];
     static future_t *futures[TASKS];
     pool_t *pool = pool_new(1);
     plug_t plug = {0};
     plug_workers(pool, &plug, 1);
     for (int i = 0; i < TASKS; i++) futures[i] = submit(pool, &probes[i]);
-    for (int i = 0; i < TASKS; i++) CHECK(i % 10 == 0 || future_cancel(futures[i], false));
+    for (int i = 0; i < TASKS; i++) {
+        if (i % 10 != 0) CHECK(future_cancel(futures[i], false));
+    }
     EQUAL(stats(pool).queued, TASKS / 10);
     open_gate(&plug.gate);
     for (int i = 0; i < TASKS; i++) EQUAL(finish(futures[i]), i % 10 ? POOL_CANCELLED : POOL_OK);
