@@ -6,22 +6,38 @@
 using namespace futuretask;
 using namespace std::chrono_literals;
 
-#define THROWS(type, code)                                                                                            \
-    do {                                                                                                              \
-        try { code; CHECK(!"thrown"); } catch (const type &) {}                                                       \
+#define THROWS(type, code)                                                                                             \
+    do {                                                                                                               \
+        try {                                                                                                          \
+            code;                                                                                                      \
+            CHECK(!"thrown");                                                                                          \
+        } catch (const type &) {}                                                                                      \
     } while (0)
-#define REFUSED(status, call)                                                                                         \
-    do {                                                                                                              \
-        try { call; CHECK(!"thrown"); } catch (const std::system_error &error) { CHECK(error.code() == status); }     \
+#define REFUSED(status, call)                                                                                          \
+    do {                                                                                                               \
+        try {                                                                                                          \
+            call;                                                                                                      \
+            CHECK(!"thrown");                                                                                          \
+        } catch (const std::system_error &error) {                                                                     \
+            CHECK(error.code() == status);                                                                             \
+        }                                                                                                              \
     } while (0)
 
-static int fail() { throw std::out_of_range("on purpose"); }
+static int fail() {
+    throw std::out_of_range("on purpose");
+}
 
 TEST(any_callable_with_any_arguments_gives_a_typed_future) {
     pool workers(4);
     auto answer = workers.submit([] { return 42; });
-    CHECK(answer.get() == 42 && answer.share().get(1h) == 42 && answer.done());
-    auto moved = workers.submit([](std::unique_ptr<int> n, int more) { return *n += more, std::move(n); }, std::make_unique<int>(1), 2);
+    EQUAL(answer.get(), 42);
+    EQUAL(answer.share().get(1h), 42);
+    CHECK(answer.done());
+    auto add = [](std::unique_ptr<int> n, int more) {
+        *n += more;
+        return n;
+    };
+    auto moved = workers.submit(add, std::make_unique<int>(1), 2);
     EQUAL(*std::move(moved).get(), 3);
     EQUAL(workers.submit(&std::string::size, std::string("four")).get(), 4);
     int n = 0;
@@ -29,9 +45,11 @@ TEST(any_callable_with_any_arguments_gives_a_typed_future) {
     workers.execute([&n, owned = std::make_unique<int>(2)] { n *= *owned; });
     CHECK(workers.wait_idle(std::chrono::hours::max()));
     workers.execute([&n] { n++; });
-    CHECK(workers.wait_idle() && n == 11);
+    CHECK(workers.wait_idle());
+    EQUAL(n, 11);
     workers.execute([&n, more = 2L] { n += more; });
-    CHECK(workers.wait_idle() && n == 13);
+    CHECK(workers.wait_idle());
+    EQUAL(n, 13);
 }
 
 TEST(exceptions_come_back_and_statuses_become_exceptions) {
@@ -43,7 +61,11 @@ TEST(exceptions_come_back_and_statuses_become_exceptions) {
     auto queued = workers.submit([witness] {});
     REFUSED(errc::full, workers.submit([witness] {}));
     REFUSED(errc::timeout, stuck.get(1ms));
-    CHECK(!stuck.wait_for(0.5ms) && workers.remove(queued) && stuck.cancel() && stuck.join() && witness.use_count() == 1);
+    CHECK(!stuck.wait_for(0.5ms));
+    CHECK(workers.remove(queued));
+    CHECK(stuck.cancel());
+    CHECK(stuck.join());
+    EQUAL(witness.use_count(), 1);
     REFUSED(errc::cancelled, stuck.get());
     REFUSED(errc::invalid, config().threads(2, 1));
     REFUSED(errc::invalid, future<int>().get());
@@ -54,29 +76,50 @@ TEST(tasks_may_use_the_pool_while_it_is_destroyed) {
     std::function<void()> relay;
     {
         pool workers(2);
-        relay = [&] { --left ? workers.execute(relay) : void(); };
+        relay = [&] {
+            if (--left) workers.execute(relay);
+        };
         workers.execute(relay);
     }
     EQUAL(left, 0);
 }
 
-TEST(promises_continuations_and_combinations) {
+TEST(continuations_pass_on_a_promises_value_or_an_exception) {
     pool workers(2);
     auto start = make_promise<int>();
-    auto text = start.then(workers, [](int n) { return std::to_string(n); }).then(workers, [](std::string &s) { return s + "!"; });
-    auto broken = start.then(workers, [](int) { fail(); }).then(workers, [] { return 1; }).then(workers, [](int n) { return n; });
-    CHECK(start.set_value(7) && !start.set_exception(nullptr) && text.get() == "7!");
+    auto text = start.then(workers, [](int n) { return std::to_string(n); })
+                    .then(workers, [](std::string &s) { return s + "!"; });
+    auto broken = start.then(workers, [](int) { fail(); })
+                      .then(workers, [] { return 1; })
+                      .then(workers, [](int n) { return n; });
+    CHECK(start.set_value(7));
+    CHECK(!start.set_exception(nullptr));
+    CHECK(text.get() == "7!");
     THROWS(std::out_of_range, broken.get());
     completions<int> ended;
     ended.add(broken);
     THROWS(std::out_of_range, ended.take()->get());
+}
+
+TEST(combinations_end_as_their_promises_do) {
     future<void> both[] = {make_promise<void>(), make_promise<void>()};
     auto all = combined::all_of(both), any = combined::any_of(both);
     bool heard = false;
     all.on_done([&] { heard = true; });
-    CHECK(both[1].set_value() && any.index() == 1 && !heard && both[0].set_value() && heard);
+    CHECK(both[1].set_value());
+    EQUAL(any.index(), 1);
+    CHECK(!heard);
+    CHECK(both[0].set_value());
+    CHECK(heard);
+}
+
+TEST(a_task_keeps_its_arguments_and_its_state_between_runs) {
+    pool workers(2);
     auto again = make_task([](std::string word) { return word; }, std::string("kept"));
-    CHECK(again.run_and_reset() && (again.run(), again.share().get() == "kept") && again.get() == "kept");
+    CHECK(again.run_and_reset());
+    again.run();
+    CHECK(again.share().get() == "kept");
+    CHECK(again.get() == "kept");
     auto counter = make_task([n = 0]() mutable { return ++n; });
     CHECK(counter.run_and_reset());
     workers.execute_future(counter);
@@ -87,19 +130,31 @@ template <size_t Size, size_t Alignment> void pass_through(const pool &workers) 
     struct alignas(Alignment) bytes {
         char each[Size];
     } sent{};
+
     sent.each[Size - 1] = 7;
-    auto echoed = workers.submit([sent] { return CHECK(reinterpret_cast<uintptr_t>(&sent) % Alignment == 0), sent; });
-    CHECK(echoed.get().each[Size - 1] == 7 && reinterpret_cast<uintptr_t>(&echoed.get()) % Alignment == 0);
+    auto echoed = workers.submit([sent] {
+        EQUAL(reinterpret_cast<uintptr_t>(&sent) % Alignment, 0);
+        return sent;
+    });
+    EQUAL(echoed.get().each[Size - 1], 7);
+    EQUAL(reinterpret_cast<uintptr_t>(&echoed.get()) % Alignment, 0);
 }
 
 TEST(captures_and_values_of_any_size_and_alignment) {
     pool workers(1);
-    pass_through<1, 1>(workers), pass_through<32, 16>(workers), pass_through<33, 1>(workers), pass_through<48, 8>(workers);
+    pass_through<1, 1>(workers);
+    pass_through<32, 16>(workers);
+    pass_through<33, 1>(workers);
+    pass_through<48, 8>(workers);
+
     struct wary {
         ~wary() noexcept(false) {}
     };
+
     CHECK(workers.submit([] { return wary{}; }).wait_for({}));
-    pass_through<49, 1>(workers), pass_through<1, 32>(workers), pass_through<1000, 128>(workers);
+    pass_through<49, 1>(workers);
+    pass_through<1, 32>(workers);
+    pass_through<1000, 128>(workers);
 }
 
 TEST(many_tasks_at_once) {
@@ -108,11 +163,20 @@ TEST(many_tasks_at_once) {
     auto all = workers.invoke_all(tasks), batch = workers.submit_batch(tasks);
     THROWS(std::out_of_range, all[0].get());
     auto [index, winner] = workers.invoke_any(tasks);
-    CHECK(all[1].get() == 2 && batch[1].get() == 2 && index == 1 && winner.get() == 2);
+    EQUAL(all[1].get(), 2);
+    EQUAL(batch[1].get(), 2);
+    EQUAL(index, 1);
+    EQUAL(winner.get(), 2);
     completions<int> ended;
     ended.add(batch[1]);
-    CHECK(ended.fd() >= 0 && ended.take()->get() == 2 && !ended.poll() && !ended.take(1ms));
+    CHECK(ended.fd() >= 0);
+    EQUAL(ended.take()->get(), 2);
+    CHECK(!ended.poll());
+    CHECK(!ended.take(1ms));
+}
 
+TEST(loops_and_groups_rethrow_a_failure) {
+    pool workers(3);
     std::vector<size_t> squares(1000);
     workers.parallel_for(0, squares.size(), [&](size_t i) { squares[i] = i * i; });
     EQUAL(std::accumulate(squares.begin(), squares.end(), size_t{0}), 332833500);
@@ -127,25 +191,40 @@ TEST(timers_hooks_and_jobs) {
     std::atomic<int> befores{0}, unread{0}, terminations{0};
     std::vector<job> rejected;
     {
-        pool workers(config().threads(1, 1).priorities().before_task([&] { befores++; }).on_unread_failure([&] { unread++; })
-                         .on_terminated([&] { terminations++; }).rejection_handler([&](job duty, errc) { rejected.push_back(std::move(duty)); }));
+        pool workers(config()
+                         .threads(1, 1)
+                         .priorities()
+                         .before_task([&] { befores++; })
+                         .on_unread_failure([&] { unread++; })
+                         .on_terminated([&] { terminations++; })
+                         .rejection_handler([&](job duty, errc) { rejected.push_back(std::move(duty)); }));
         workers.start_observing(10);
         EQUAL(workers.schedule(1ms, [](int n) { return n; }, 3).get(), 3);
-        THROWS(std::out_of_range, workers.schedule_at_fixed_rate(0s, 1ms, [n = 0]() mutable { ++n == 3 && fail(); }).get());
+        auto fail_third_time = [n = 0]() mutable {
+            if (++n == 3) fail();
+        };
+        THROWS(std::out_of_range, workers.schedule_at_fixed_rate(0s, 1ms, fail_third_time).get());
         workers.submit_with_priority(5, fail).join();
         auto never = make_promise<void>();
         workers.cancel_after(never, 1ms);
         REFUSED(errc::cancelled, never.get());
-        CHECK(workers.wait_idle() && workers.stats().failed == 1 && workers.percentile(100).second > 0ns);
+        CHECK(workers.wait_idle());
+        EQUAL(workers.stats().failed, 1);
+        CHECK(workers.percentile(100).second > 0ns);
         workers.pause();
         auto drained = workers.submit([] { return 8; });
         auto jobs = workers.shutdown_and_drain();
         pool::wrap([](job duty) { duty.run(); }).execute_job(jobs.at(0));
         auto late = workers.submit([] {});
         rejected.clear();
-        CHECK(drained.get() == 8 && late.cancelled() && workers.await_termination() && workers.is_terminated());
+        EQUAL(drained.get(), 8);
+        CHECK(late.cancelled());
+        CHECK(workers.await_termination());
+        CHECK(workers.is_terminated());
     }
-    CHECK(befores == 5 && unread == 1 && terminations == 1);
+    EQUAL(befores, 5);
+    EQUAL(unread, 1);
+    EQUAL(terminations, 1);
 }
 
 TEST(interrupts_reach_a_callback) {
@@ -160,8 +239,15 @@ TEST(interrupts_reach_a_callback) {
 TEST(a_task_can_take_a_stop_token) {
     pool workers(1);
     std::atomic<int> stage{0};
-    auto task = workers.submit([&](std::stop_token token, int last) { stage = 1; EVENTUALLY(token.stop_requested()); stage = last; }, 2);
+    auto await_stop = [&](std::stop_token token, int last) {
+        stage = 1;
+        EVENTUALLY(token.stop_requested());
+        stage = last;
+    };
+    auto task = workers.submit(await_stop, 2);
     EVENTUALLY(stage == 1);
-    CHECK(task.cancel() && task.join() && stage == 2);
+    CHECK(task.cancel());
+    CHECK(task.join());
+    EQUAL(stage, 2);
 }
 #endif
