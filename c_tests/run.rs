@@ -15,7 +15,10 @@ static LIBRARY_DIR: LazyLock<PathBuf> = LazyLock::new(|| {
     let target = Path::new(SCRATCH).parent().unwrap();
     let mut build = Command::new(env!("CARGO"));
     build.current_dir(ROOT).args(["build", "--lib", "--target-dir"]).arg(target);
-    run(build.args((!cfg!(debug_assertions)).then_some("--release"))).unwrap();
+    if !cfg!(debug_assertions) {
+        build.arg("--release");
+    }
+    run(&mut build).unwrap();
     target.join(if cfg!(debug_assertions) { "debug" } else { "release" })
 });
 
@@ -58,8 +61,10 @@ fn header_is_current() -> Result<(), Failed> {
     if env::var_os("UPDATE_HEADER").is_some() {
         fs::write(&committed, GENERATED_HEADER)?;
     }
-    let is_current = fs::read_to_string(committed)? == GENERATED_HEADER;
-    is_current.then_some(()).ok_or("stale: run `UPDATE_HEADER=1 cargo test header_is_current`".into())
+    if fs::read_to_string(committed)? != GENERATED_HEADER {
+        return Err("stale: run `UPDATE_HEADER=1 cargo test header_is_current`".into());
+    }
+    Ok(())
 }
 
 fn header_compiles_cleanly_as(standard: &str) -> Result<(), Failed> {
@@ -78,9 +83,13 @@ fn only_the_api_is_exported() -> Result<(), Failed> {
             && GENERATED_HEADER.contains(&format!("{name}("))
     };
     let (api, strays): (Vec<_>, Vec<_>) = symbols.lines().partition(is_api);
-    (api.contains(&"pool_new") && strays.is_empty())
-        .then_some(())
-        .ok_or(format!("exported: {strays:?}").into())
+    if !api.contains(&"pool_new") {
+        return Err("pool_new is not exported".into());
+    }
+    if !strays.is_empty() {
+        return Err(format!("exported: {strays:?}").into());
+    }
+    Ok(())
 }
 
 fn main() {
