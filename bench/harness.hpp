@@ -130,6 +130,40 @@ template <class Round> void measure(long operations, Round round) {
     report(double(now() - began) / done, double(cpu_time() - cpu_began) / done);
 }
 
+// Elapsed time, and the CPU time of the whole process.
+struct Times {
+    int64_t wall, cpu;
+};
+
+class Stopwatch {
+    // The CPU clock is slow to read when there are many threads, so both readings fall outside the elapsed time.
+    int64_t cpu_began = cpu_time();
+    int64_t began = now();
+
+  public:
+    Times read() const { return {now() - began, cpu_time() - cpu_began}; }
+};
+
+// What a round reports of itself: the times of the part that counts, and what to divide them by.
+struct Lap {
+    Times times;
+    double units;
+};
+
+// As `measure`, for a `round` that times itself and returns a Lap.
+template <class Round> void measure_laps(Round round) {
+    round();
+    int64_t end = now() + argument("ms", 200) * 1'000'000;
+    double wall = 0, cpu = 0, units = 0;
+    do {
+        Lap lap = round();
+        wall += lap.times.wall;
+        cpu += lap.times.cpu;
+        units += lap.units;
+    } while (now() < end);
+    report(wall / units, cpu / units);
+}
+
 // Futures for a peer that has none of its own.
 template <class Pool> struct StdFutures {
     std::future<intptr_t> submit(Callable function, intptr_t n) {

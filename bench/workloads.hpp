@@ -5,7 +5,9 @@
 #pragma once
 #include "composed.hpp"
 #include "flat.hpp"
+#include "graph.hpp"
 #include "recursive.hpp"
+#include "scale.hpp"
 #include <cstring>
 
 namespace bench {
@@ -32,9 +34,12 @@ template <class Pool> int run(int argc, char **argv) {
     std::string name = parse(argc, argv);
     if (name == "serial") measure(1, [] { work(); });
     if (name == "create") create<Pool>();
+    if (name == "threads") threads<Pool>();
     Pool pool(argument("workers", 2));
     flat(pool, name);
     composed(pool, name);
+    graph(pool, name);
+    scale(pool, name);
     recursive(pool, pool, name);
     if constexpr (requires { pool.run_own(name); }) pool.run_own(name);
     unsupported();

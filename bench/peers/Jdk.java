@@ -59,6 +59,20 @@ public class Jdk {
         }
     }
 
+    /** A task for a priority queue. It has no sequence number, so the peer is spared keeping equal ones in order. */
+    record Prioritised(int priority) implements Runnable, Comparable<Prioritised> {
+        @Override public void run() { COUNTED.run(); }
+        @Override public int compareTo(Prioritised other) { return Integer.compare(other.priority, priority); }
+    }
+
+    static void randomPriorities(int workers, int count) throws Exception {
+        var pool = new ThreadPoolExecutor(workers, workers, 60, TimeUnit.SECONDS, new PriorityBlockingQueue<>());
+        measure(count, () -> {
+            for (int i = 0; i < count; i++) pool.execute(new Prioritised((int) (churn(i + 1, 2) >>> 57) - 64));
+            awaitFinished(count);
+        });
+    }
+
     static ExecutorService threadPoolExecutor(int workers) {
         if (argument("cached", 0) != 0) return Executors.newCachedThreadPool();
         int capacity = argument("capacity", -1);
@@ -128,6 +142,7 @@ public class Jdk {
         };
         switch (args[1]) {
             case "execute" -> execute(pool, count);
+            case "random_priorities" -> randomPriorities(workers, count);
             case "rounds" -> measure(count, () -> {
                 for (var task : tasks) futures.add(pool.submit(task));
                 check.run();

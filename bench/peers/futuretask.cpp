@@ -2,6 +2,7 @@
 #include "../workloads.hpp"
 #include "futuretask/forkers.hpp"
 #include "futuretask/services.hpp"
+#include "futuretask/waiters.hpp"
 using namespace bench;
 
 static pool_t *new_pool(int workers) {
@@ -32,6 +33,10 @@ struct Pool {
     ~Pool() { ok(pool_free(pool)); }
 
     void execute(Runnable function, void *ctx) { ok(pool_execute(pool, function, ctx)); }
+
+    void execute_batch(Runnable function, const std::vector<void *> &contexts) {
+        ok(pool_execute_batch(pool, function, contexts.data(), contexts.size(), nullptr));
+    }
 
     // A run of the program submits one function, so the context is free to carry the argument.
     future_t *submit(Callable function, intptr_t n) {
@@ -94,6 +99,29 @@ struct Pool {
         return cancelled;
     }
 
+    // The source waits for a promise, so that the whole graph is built before it runs, as the peers' are.
+    void run_graph(std::vector<Node> &nodes) {
+        auto visit = [](void *node, void *, void **) {
+            static_cast<Node *>(node)->visit();
+            return 0;
+        };
+        std::vector<future_t *> futures(nodes.size());
+        future_t *start = future_new_promise(nullptr);
+        ok(future_then(start, pool, visit, &nodes[0], nullptr, nullptr, &futures[0]));
+        for (size_t i = 1; i < nodes.size(); i++) {
+            future_t *inputs[Node::MOST_INPUTS];
+            size_t count = 0;
+            for (size_t input : nodes[i].inputs) inputs[count++] = futures[input];
+            future_t *ready;
+            ok(future_all_of(inputs, count, &ready));
+            ok(future_then(ready, pool, visit, &nodes[i], nullptr, nullptr, &futures[i]));
+            ok(future_release(ready));
+        }
+        require(future_complete(start, nullptr), "starting the graph");
+        ok(future_release(start));
+        for (future_t *future : futures) consume(future);
+    }
+
     template <class Forker> void recurse(const std::string &name) {
         Forker forker{pool};
         recursive(*this, forker, name);
@@ -101,6 +129,7 @@ struct Pool {
 
     void run_own(const std::string &name) {
         services(pool, name);
+        waiters(pool, name);
         if (argument("groups")) recurse<ByGroups>(name);
         else if (name == "walk") recurse<ByInvokeAll>(name);
         else recurse<ByFutures>(name);

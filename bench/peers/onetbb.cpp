@@ -1,4 +1,6 @@
 #include "../workloads.hpp"
+#include <deque>
+#include <tbb/flow_graph.h>
 #include <tbb/global_control.h>
 #include <tbb/parallel_for.h>
 #include <tbb/task_arena.h>
@@ -17,7 +19,7 @@ struct Pool : StdFutures<Pool> {
 
     void execute(Runnable function, void *ctx) { arena.enqueue([=] { function(ctx); }); }
 
-    // Groups and loops are in the default arena, where the caller is one of the threads, as oneTBB advises.
+    // Groups, loops and graphs are in the default arena, where the caller is one of the threads, as oneTBB advises.
     void group(long count, Runnable function) {
         tbb::task_group group;
         for (long i = 0; i < count; i++) group.run([=] { function(nullptr); });
@@ -27,6 +29,18 @@ struct Pool : StdFutures<Pool> {
     template <class F> void loop(long count, F body) {
         auto chunk = [&](const auto &range) { body(range.begin(), range.end()); };
         tbb::parallel_for(tbb::blocked_range<long>(0, count), chunk);
+    }
+
+    void run_graph(std::vector<Node> &nodes) {
+        using tbb::flow::continue_msg;
+        tbb::flow::graph graph;
+        std::deque<tbb::flow::continue_node<continue_msg>> built;
+        for (Node &node : nodes) {
+            built.emplace_back(graph, [&node](const continue_msg &) { node.visit(); });
+            for (size_t input : node.inputs) tbb::flow::make_edge(built[input], built.back());
+        }
+        built.front().try_put(continue_msg());
+        graph.wait_for_all();
     }
 
     template <class F, class G> void fork_join(F first, G second) {

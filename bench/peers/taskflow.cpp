@@ -11,6 +11,17 @@ struct Pool {
     auto submit(Callable function, intptr_t n) { return executor.async([=] { return function(n); }); }
     static intptr_t get(std::future<intptr_t> &future) { return future.get(); }
 
+    void run_graph(std::vector<Node> &nodes) {
+        tf::Taskflow graph;
+        std::vector<tf::Task> built;
+        built.reserve(nodes.size());
+        for (Node &node : nodes) {
+            built.push_back(graph.emplace([&node] { node.visit(); }));
+            for (size_t input : node.inputs) built[input].precede(built.back());
+        }
+        executor.run(graph).wait();
+    }
+
     template <class F, class G> void fork_join(F first, G second) {
         tf::TaskGroup group = executor.task_group();
         group.silent_async(second);

@@ -12,6 +12,36 @@ inline std::vector<pool_task_t> successors(long count) {
     return tasks;
 }
 
+// Submits a round of futures, reads them all, and only then releases them all, as a vector of C++ futures does.
+inline void held_rounds(pool_t *pool, long count) {
+    std::vector<future_t *> futures(count);
+    measure(count, [&] {
+        for (long i = 0; i < count; i++) futures[i] = pool_submit(pool, call_successor, (void *)i);
+        for (long i = 0; i < count; i++) {
+            void *result;
+            ok(future_get(futures[i], &result));
+            require(intptr_t(result) == i + 1, "a future's value");
+        }
+        for (future_t *future : futures) ok(future_release(future));
+    });
+}
+
+// Submits tasks with priorities spread over the whole range, and keeps no futures.
+inline void random_priorities(pool_t *pool, long count) {
+    auto counted = [](void *ctx, void **) {
+        counted_task(ctx);
+        return 0;
+    };
+    pool_task_t task = task_of(counted, nullptr);
+    measure(count, [&] {
+        for (long i = 0; i < count; i++) {
+            int priority = int(churn(i + 1, 2) >> 57) - 64;
+            ok(pool_submit_with_priority(pool, &task, priority, nullptr));
+        }
+        Finished::await(count);
+    });
+}
+
 inline void batch(pool_t *pool, long count) {
     std::vector<void *> contexts(count);
     measure(count, [&] {
@@ -74,6 +104,8 @@ inline void cancel(pool_t *pool, long count) {
 
 inline void services(pool_t *pool, const std::string &name) {
     long count = argument("tasks");
+    if (name == "held_rounds") held_rounds(pool, count);
+    if (name == "random_priorities") random_priorities(pool, count);
     if (name == "batch") batch(pool, count);
     if (name == "invoke_all") invoke_all(pool, count);
     if (name == "invoke_any") invoke_any(pool, count);
