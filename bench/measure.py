@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from rows import FEATURES, HEADLINE, OURS, SWEEP, Row
+from rows import FEATURES, HEADLINE, OURS, SCALE, SWEEP, AtMost, Row
 
 OUT = Path(__file__).resolve().parent.parent / "target" / "bench"
 Sample = dict[str, float]
@@ -39,8 +39,8 @@ class Benchmark:
     def measure(self, row: Row) -> dict[str, Any]:
         shared = row.arguments | {"ms": self.milliseconds, "steps": round(row.arguments.get("ns", 0) / self.step_ns)}
         runs = {peer: (peer, row.workload, shared) for peer in row.peers if self.only is None or peer in self.only}
-        if row.is_beside_itself:
-            runs = {"observing off": (OURS, row.workload, shared)}
+        if row.beside_itself:
+            runs = {row.beside_itself: (OURS, row.workload, shared)}
         runs[OURS] = (row.ours, row.our_workload or row.workload, shared | row.our_arguments)
         samples = {name: self.samples.setdefault(repr((run, row.one_core)), []) for name, run in runs.items()}
         for repeat in range(self.repeats):
@@ -56,11 +56,25 @@ class Benchmark:
         return {
             "title": row.title,
             "unit": row.unit,
-            "target": row.target,
+            "target": describe(row.target),
+            "misses": misses(row.target, ours, None if best == OURS else ratio),
             "best": best,
             "ratio": ratio,
             "pools": pools,
         }
+
+
+def describe(target: float | AtMost | None) -> str:
+    if isinstance(target, AtMost):
+        return f"at most {number(target.limit)}"
+    return "" if target is None else f"{target:.2g}x"
+
+
+def misses(target: float | AtMost | None, figure: float, ratio: float | None) -> bool:
+    """Whether a row falls short of its target. `ratio` is None if no peer ran."""
+    if isinstance(target, AtMost):
+        return figure > target.limit
+    return target is not None and ratio is not None and ratio < target
 
 
 def summarise(samples: list[Sample], figure: str) -> dict[str, float]:
@@ -81,10 +95,9 @@ def table_line(result: dict[str, Any]) -> str:
         median, low, high, cpu = (number(result["pools"][name][key]) for key in ("median", "min", "max", "cpu"))
         return f"{median} ({low}-{high}) | {cpu}"
 
-    target = result["target"]
-    verdict = "" if target is None else f"{target:.2g}x {'met' if result['ratio'] >= target else '**missed**'}"
+    ours = f"{result['title']} | {result['unit']} | {cells(OURS)}"
     peer = f"{result['best']} | {cells(result['best'])}"
-    return f"| {result['title']} | {result['unit']} | {cells(OURS)} | {peer} | {result['ratio']:.2f}x | {verdict} |"
+    return f"| {ours} | {peer} | {result['ratio']:.2f}x | {result['target']} |"
 
 
 def draw(results: list[dict[str, Any]], path: Path) -> None:
@@ -114,7 +127,7 @@ def main() -> None:
     parser.add_argument("--ms", type=int, default=150, help="the length of a run")
     options = parser.parse_args()
 
-    rows = SWEEP if options.sweep else HEADLINE if options.quick else HEADLINE + FEATURES
+    rows = SWEEP if options.sweep else HEADLINE if options.quick else HEADLINE + FEATURES + SCALE
     rows = [row for row in rows if not options.rows or any(part in row.title for part in options.rows)]
     if any(row.ours.startswith("python-") for row in rows):
         subprocess.run(
@@ -126,10 +139,12 @@ def main() -> None:
     for row in rows:
         results.append(benchmark.measure(row))
         print(table_line(results[-1]), flush=True)
+    short = [result["title"] for result in results if result["misses"]]
+    print(f"\nRows that miss their targets: {'; '.join(short) or 'none'}.")
     (OUT / "results.json").write_text(json.dumps(results, indent=1))
     print(f"\nEvery pool's figures are in {OUT / 'results.json'}")
-    if rows[: len(HEADLINE)] == HEADLINE:
-        draw(results, OUT / "chart.svg")
+    if all(row in rows for row in HEADLINE if row.is_charted):
+        draw([result for row, result in zip(rows, results, strict=True) if row.is_charted], OUT / "chart.svg")
         print(f"The chart is {OUT / 'chart.svg'}")
 
 

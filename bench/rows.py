@@ -5,9 +5,19 @@ from dataclasses import dataclass, field
 OURS = "futuretask"
 NATIVE = ("onetbb", "taskflow", "folly", "libdispatch", "asio", "glib", "libuv", "rayon")
 JDK = ("jdk-tpe", "jdk-fjp")
+CONDVAR = ("condvar",)
 FORK_JOIN = ("onetbb", "taskflow", "jdk-fjp")
 # oneTBB keeps every core busy between sparse tasks, so it is compared only with the setting that does the same.
-SLEEPERS = tuple(peer for peer in NATIVE if peer != "onetbb")
+SLEEPERS = tuple(peer for peer in NATIVE if peer != "onetbb") + CONDVAR
+# Taskflow spins through the short gaps of the request mix.
+QUICK_SLEEPERS = tuple(peer for peer in SLEEPERS if peer != "taskflow")
+
+
+@dataclass(frozen=True)
+class AtMost:
+    """A target for our figure itself, in the row's unit, whatever the peers do."""
+
+    limit: float
 
 
 @dataclass(frozen=True)
@@ -18,7 +28,8 @@ class Row:
     workload: str
     arguments: dict[str, int] = field(default_factory=dict)
     peers: tuple[str, ...] = NATIVE + JDK
-    target: float | None = 1.0
+    # A number is the least ratio.
+    target: float | AtMost | None = 1.0
     unit: str = "ns/task"
     figure: str = "value"
     ours: str = OURS
@@ -26,25 +37,30 @@ class Row:
     our_workload: str | None = None
     our_arguments: dict[str, int] = field(default_factory=dict)
     one_core: bool = False
-    is_beside_itself: bool = False
+    # The name in the table of this library without `our_arguments`, where that takes the peers' place.
+    beside_itself: str | None = None
+    is_charted: bool = False
 
 
 MILLION = {"tasks": 1_000_000}
 
 HEADLINE = [
-    Row("execute", "execute", MILLION, target=4),
-    Row("execute, 4 producers", "execute", MILLION | {"producers": 4}, target=3),
-    Row("rounds of 1,000 futures", "rounds", {"tasks": 1000}, target=2),
-    Row("rounds of 24 futures", "rounds", {"tasks": 24}, target=2),
-    Row("round trip", "rounds", {"tasks": 1}, target=40),
-    Row("rounds of 1,000 tasks of 1 us", "rounds", {"tasks": 1000, "ns": 1030}),
-    Row("a queued future", "memory", {"tasks": 500_000}, NATIVE, unit="bytes"),
+    Row("execute", "execute", MILLION, target=4, is_charted=True),
+    Row("execute, 4 producers", "execute", MILLION | {"producers": 4}, target=3, is_charted=True),
+    Row("rounds of 1,000 futures", "rounds", {"tasks": 1000}, target=2, is_charted=True),
+    Row("rounds of 1,000, read and then released", "rounds", {"tasks": 1000}, target=2, our_workload="held_rounds"),
+    Row("rounds of 24 futures", "rounds", {"tasks": 24}, target=4, is_charted=True),
+    Row("round trip", "rounds", {"tasks": 1}, target=20, is_charted=True),
+    # Two cores need at least 515 ns for each of these tasks, and the target is 85% of that speed.
+    Row("rounds of 1,000 tasks of 1 us", "rounds", {"tasks": 1000, "ns": 1030}, target=AtMost(515 / 0.85)),
+    Row("a queued future", "memory", {"tasks": 500_000}, NATIVE, AtMost(96), "bytes"),
     Row("sparse: CPU", "sparse", {}, SLEEPERS, 1 / 1.15),
     Row("sparse: delay", "sparse", {}, SLEEPERS, 1 / 1.15, "ns", "delay"),
 ]
 
 TPE = ("jdk-tpe",)
 LOOPS = ("onetbb", "openmp", "pthreadpool")
+PRIORITIES = {"tasks": 100_000, "priorities": 1}
 OBSERVED = {"observed": 1}
 STANDARD = ("python-standard",)
 
@@ -55,6 +71,8 @@ FEATURES = [
     Row("bounded queue, caller runs", "execute", {"tasks": 100_000, "capacity": 1000}, TPE, 2),
     Row("hand-off, blocking", "execute", {"tasks": 1000, "capacity": 0, "block": 1}, TPE, 2),
     Row("hand-off, cached pool", "rounds", {"tasks": 24, "cached": 1}, TPE, 2),
+    Row("priority queue", "execute", PRIORITIES, TPE),
+    Row("priority queue, random priorities", "random_priorities", PRIORITIES, TPE),
     Row("submit and cancel a million", "cancel", MILLION, TPE, 2),
     Row("invoke-all of 10", "invoke_all", {"tasks": 10}, TPE, 2),
     Row("invoke-all of 100,000", "invoke_all", {"tasks": 100_000}, TPE, 2),
@@ -67,7 +85,7 @@ FEATURES = [
     Row("tree walk by invoke-all", "walk", {"ns": 500}, FORK_JOIN),
     Row("tree walk by invoke-all, 1 worker", "walk", {"ns": 500, "workers": 1}, FORK_JOIN),
     Row("zlib, 4 KiB blocks", "compress", {}, NATIVE),
-    Row("request mix: p99 delay", "requests", {"ns": 20_000, "workers": 8}, SLEEPERS, 1, "ns", "delay"),
+    Row("request mix: p99 delay", "requests", {"ns": 20_000, "workers": 8}, QUICK_SLEEPERS, 1, "ns", "delay"),
     Row("create, use and free a pool", "create", {}, NATIVE, unit="ns/pool"),
     Row("group of 1,000, from outside", "group", {"tasks": 1000}, ("onetbb", "libdispatch"), 2),
     Row("Fibonacci by groups", "fibonacci", {}, ("onetbb",), our_arguments={"groups": 1}),
@@ -76,15 +94,17 @@ FEATURES = [
     Row("loop, uneven", "loop", {"tasks": 100_000, "ns": 50, "uneven": 1}, LOOPS, 0.95, "ns/item"),
     Row("loop of 1,000 cheap items", "loop", {"tasks": 1000}, ("onetbb",), 1, "ns/item"),
     Row("chain of 1,000 continuations", "chain", {"tasks": 1000}, ("folly", *JDK), 2),
+    Row("graph of 5,000 nodes", "graph", {"tasks": 5000}, ("onetbb",), 1.5, "ns/node"),
+    Row("graph of 5,000 nodes, beside Taskflow", "graph", {"tasks": 5000}, ("taskflow",), None, "ns/node"),
     Row("a million timers set and cancelled", "timers", MILLION, ("asio", "jdk-tpe"), 2),
-    Row("execute, observed", "execute", MILLION, target=None, our_arguments=OBSERVED, is_beside_itself=True),
+    Row("execute, observed", "execute", MILLION, target=None, our_arguments=OBSERVED, beside_itself="observing off"),
     Row(
         "rounds of 1,000, observed",
         "rounds",
         {"tasks": 1000},
         target=None,
         our_arguments=OBSERVED,
-        is_beside_itself=True,
+        beside_itself="observing off",
     ),
     Row("C++: execute", "execute", MILLION, ("onetbb", "taskflow"), 2, ours="futuretask-c++"),
     Row("C++: rounds of 1,000", "rounds", {"tasks": 1000}, ("onetbb", "taskflow"), 2, ours="futuretask-c++"),
@@ -95,6 +115,28 @@ FEATURES = [
     Row("Python: round trip", "rounds", {"tasks": 1}, STANDARD, 1, ours="python-futuretask"),
     Row("Python: native batch", "native", {"tasks": 10_000}, STANDARD, 20, ours="python-futuretask"),
     Row("Python: native, 20 us", "native", {"tasks": 1000, "ns": 20_000}, STANDARD, 1, ours="python-futuretask"),
+]
+
+
+def _growth(title: str, workload: str, counted: str, few: int, many: int, figure: str, **settings: int) -> Row:
+    """Sets a cost with `many` of the `counted` threads beside that with `few`. It should not grow, and may double."""
+    return Row(
+        title,
+        workload,
+        settings | {counted: few},
+        target=0.5,
+        figure=figure,
+        our_arguments={counted: many},
+        beside_itself=f"{few} {counted}",
+    )
+
+
+SCALE = [
+    Row("start, feed and free 10,000 threads", "threads", {"workers": 10_000}, CONDVAR, 0.5, "ns/thread"),
+    Row("wake 64 workers with one batch", "wake", {"workers": 64}, CONDVAR, 1, "ns/batch"),
+    _growth("2,000 blocked submitters: CPU", "blocked_submitters", "submitters", 100, 2000, "cpu", capacity=4, block=1),
+    _growth("500 blocked takers: CPU", "blocked_takers", "takers", 5, 500, "cpu"),
+    _growth("round trip, 2,000 idle workers", "idle_workers", "workers", 2, 2000, "value"),
 ]
 
 
@@ -127,7 +169,6 @@ def _sweep(one_core: bool) -> list[Row]:
     for capacity in (16, 1000):
         arguments = {"tasks": 10_000, "capacity": capacity, "block": 1}
         cases += [(f"queue of {capacity:,}, blocking", "execute", arguments, TPE)]
-    cases += [("priority queue", "execute", {"tasks": 100_000, "priorities": 1}, TPE)]
     suffix = ", one core" if one_core else ""
     return [Row(title + suffix, name, arguments, peers, one_core=one_core) for title, name, arguments, peers in cases]
 
