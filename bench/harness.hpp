@@ -15,6 +15,9 @@ namespace bench {
 using Runnable = void (*)(void *);
 using Callable = intptr_t (*)(intptr_t);
 
+// The Runnable whose context is a lambda of type F. Every pool with a C interface gets its forks through this.
+template <class F> void call(void *lambda) { (*static_cast<F *>(lambda))(); }
+
 // The NAME=NUMBER pairs of the command line.
 inline std::map<std::string, long> arguments;
 

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from rows import FEATURES, HEADLINE, OURS, SCALE, SWEEP, AtMost, Row
+from rows import FEATURES, HEADLINE, OURS, RECURSIVE, SCALE, SWEEP, AtMost, Row
 
 OUT = Path(__file__).resolve().parent.parent / "target" / "bench"
 Sample = dict[str, float]
@@ -105,7 +105,7 @@ def draw(results: list[dict[str, Any]], path: Path) -> None:
 
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
     figure, grid = plt.subplots(2, 3, figsize=(11, 5.6), layout="constrained")
-    for axes, result in zip(grid.flat, results, strict=False):
+    for axes, result in zip(grid.flat, results, strict=True):
         pools = sorted(result["pools"].items(), key=lambda pool: -pool[1]["median"])
         medians = [figures["median"] for _, figures in pools]
         names = [name for name, _ in pools]
@@ -113,7 +113,7 @@ def draw(results: list[dict[str, Any]], path: Path) -> None:
         axes.bar_label(bars, [number(median) for median in medians], padding=2)
         axes.set(title=f"{result['title']}: {result['ratio']:.1f}x", xticks=[], xlim=(0, max(medians) * 1.2))
         axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.suptitle("Nanoseconds per task, two workers on two cores (shorter is better)")
+    figure.suptitle("Nanoseconds per task or fork, two workers on two cores (shorter is better)")
     figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 
 
@@ -127,7 +127,7 @@ def main() -> None:
     parser.add_argument("--ms", type=int, default=150, help="the length of a run")
     options = parser.parse_args()
 
-    rows = SWEEP if options.sweep else HEADLINE if options.quick else HEADLINE + FEATURES + SCALE
+    rows = SWEEP if options.sweep else HEADLINE if options.quick else HEADLINE + RECURSIVE + FEATURES + SCALE
     rows = [row for row in rows if not options.rows or any(part in row.title for part in options.rows)]
     if any(row.ours.startswith("python-") for row in rows):
         subprocess.run(

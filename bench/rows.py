@@ -1,16 +1,18 @@
 """What is measured: each row names a workload, its arguments, the peers that run it, and its target."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 OURS = "futuretask"
 NATIVE = ("onetbb", "taskflow", "folly", "libdispatch", "asio", "glib", "libuv", "rayon")
 JDK = ("jdk-tpe", "jdk-fjp")
 CONDVAR = ("condvar",)
-FORK_JOIN = ("onetbb", "taskflow", "jdk-fjp")
+TBB = ("onetbb",)
+FORK_ALL = ("onetbb", "taskflow", "jdk-fjp")
+FORK_JOIN = ("rayon", *FORK_ALL)
 # oneTBB keeps every core busy between sparse tasks, so it is compared only with the setting that does the same.
 SLEEPERS = tuple(peer for peer in NATIVE if peer != "onetbb") + CONDVAR
-# Taskflow spins through the short gaps of the request mix.
-QUICK_SLEEPERS = tuple(peer for peer in SLEEPERS if peer != "taskflow")
+# Taskflow and rayon spin through the short gaps of the request mix.
+QUICK_SLEEPERS = tuple(peer for peer in SLEEPERS if peer not in ("taskflow", "rayon"))
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,32 @@ class Row:
     is_charted: bool = False
 
 
+# The ways in which this library can fork, and the arguments that choose each.
+FORMS = {
+    "fork-join": {},
+    "futures": {"futures": 1},
+    "groups": {"groups": 1},
+    "loops": {"loops": 1},
+    "invoke-all": {"invoke_all": 1},
+}
+
+
+def _wide(form: str, workers: int, target: AtMost | None) -> Row:
+    title, peers = f"wide by {form}, {workers} workers", ("rayon", "onetbb")
+    return Row(title, "wide", {"workers": workers}, peers, target, "% of least", our_arguments=FORMS[form])
+
+
+def _forms(row: Row, others: float | None) -> list[Row]:
+    """The row by fork-join, and by futures and by groups, whose target is `others`."""
+    targets = {"fork-join": row.target, "futures": others, "groups": others}
+    return [
+        replace(row, title=f"{row.title} by {form}", target=target, our_arguments=FORMS[form])
+        for form, target in targets.items()
+    ]
+
+
 MILLION = {"tasks": 1_000_000}
+ALL_BUSY = AtMost(110)
 
 HEADLINE = [
     Row("execute", "execute", MILLION, target=4, is_charted=True),
@@ -56,6 +83,35 @@ HEADLINE = [
     Row("a queued future", "memory", {"tasks": 500_000}, NATIVE, AtMost(96), "bytes"),
     Row("sparse: CPU", "sparse", {}, SLEEPERS, 1 / 1.15),
     Row("sparse: delay", "sparse", {}, SLEEPERS, 1 / 1.15, "ns", "delay"),
+    Row("Fibonacci by fork-join", "fibonacci", {}, FORK_JOIN, 2, "ns/fork", is_charted=True),
+    _wide("fork-join", 64, ALL_BUSY),
+]
+
+WIDE_TARGETS = {"fork-join": ALL_BUSY, "loops": ALL_BUSY, "invoke-all": ALL_BUSY, "futures": None, "groups": None}
+WIDE = [_wide(form, workers, target) for form, target in WIDE_TARGETS.items() for workers in (16, 64, 128)]
+
+RECURSIVE = [
+    Row("Fibonacci by fork-join, 1 worker", "fibonacci", {"workers": 1}, FORK_JOIN, 2, "ns/fork"),
+    Row("Fibonacci by fork-join, 64 workers", "fibonacci", {"workers": 64}, FORK_JOIN, 2, "ns/fork"),
+    Row("Fibonacci by fork-join, from outside", "fibonacci", {}, FORK_JOIN, 2, "ns/fork", our_arguments={"outside": 1}),
+    Row("Fibonacci by futures", "fibonacci", {}, TBB, 2, "ns/fork", our_arguments=FORMS["futures"]),
+    Row("Fibonacci by groups", "fibonacci", {}, TBB, 2, "ns/fork", our_arguments=FORMS["groups"]),
+    # The queens' target is set against rayon. ForkJoinPool, which is called directly, has a row of its own.
+    *_forms(Row("12 queens", "queens", {}, ("rayon", "onetbb", "taskflow"), 1.3, "ns/node"), others=None),
+    Row("12 queens by fork-join, beside ForkJoinPool", "queens", {}, ("jdk-fjp",), None, "ns/node"),
+    *_forms(Row("random splits", "splits", {"leaves": 100_000, "ns": 390}, FORK_JOIN, 1, "ns/leaf"), others=0.9),
+    *_forms(Row("quicksort", "quicksort", {}, FORK_JOIN, 1, "ns/item"), others=None),
+    Row("quicksort by fork-join, 1 worker", "quicksort", {"workers": 1}, FORK_JOIN, unit="ns/item"),
+    Row("tree walk by invoke-all", "walk", {"ns": 500}, FORK_ALL, our_arguments=FORMS["invoke-all"]),
+    Row(
+        "tree walk by invoke-all, 1 worker",
+        "walk",
+        {"ns": 500, "workers": 1},
+        FORK_ALL,
+        our_arguments=FORMS["invoke-all"],
+    ),
+    Row("tree walk by groups", "walk", {"ns": 500}, TBB, our_arguments=FORMS["groups"]),
+    *(row for row in WIDE if row not in HEADLINE),
 ]
 
 TPE = ("jdk-tpe",)
@@ -66,7 +122,7 @@ STANDARD = ("python-standard",)
 
 FEATURES = [
     Row("idle: CPU", "idle", {}, NATIVE, None, "us/s"),
-    Row("sparse: delay, spinning", "sparse", {}, ("onetbb",), 1, "ns", "delay", our_arguments={"spin": 10**6}),
+    Row("sparse: delay, spinning", "sparse", {}, TBB, 1, "ns", "delay", our_arguments={"spin": 10**6}),
     Row("execute in a batch", "execute", MILLION, target=4, our_workload="batch"),
     Row("bounded queue, caller runs", "execute", {"tasks": 100_000, "capacity": 1000}, TPE, 2),
     Row("hand-off, blocking", "execute", {"tasks": 1000, "capacity": 0, "block": 1}, TPE, 2),
@@ -78,23 +134,15 @@ FEATURES = [
     Row("invoke-all of 100,000", "invoke_all", {"tasks": 100_000}, TPE, 2),
     Row("invoke-any of 10", "invoke_any", {"tasks": 10}, TPE, 2, "ns/call"),
     Row("completion queue", "completions", {"tasks": 1000}, TPE, 2),
-    Row("recursive Fibonacci", "fibonacci", {}, FORK_JOIN),
-    Row("recursive Fibonacci, 1 worker", "fibonacci", {"workers": 1}, FORK_JOIN),
-    Row("quicksort", "quicksort", {}, FORK_JOIN, unit="ns/item"),
-    Row("quicksort, 1 worker", "quicksort", {"workers": 1}, FORK_JOIN, unit="ns/item"),
-    Row("tree walk by invoke-all", "walk", {"ns": 500}, FORK_JOIN),
-    Row("tree walk by invoke-all, 1 worker", "walk", {"ns": 500, "workers": 1}, FORK_JOIN),
     Row("zlib, 4 KiB blocks", "compress", {}, NATIVE),
     Row("request mix: p99 delay", "requests", {"ns": 20_000, "workers": 8}, QUICK_SLEEPERS, 1, "ns", "delay"),
     Row("create, use and free a pool", "create", {}, NATIVE, unit="ns/pool"),
     Row("group of 1,000, from outside", "group", {"tasks": 1000}, ("onetbb", "libdispatch"), 2),
-    Row("Fibonacci by groups", "fibonacci", {}, ("onetbb",), our_arguments={"groups": 1}),
-    Row("tree walk by groups", "walk", {"ns": 500}, ("onetbb",), our_arguments={"groups": 1}),
     Row("loop, even", "loop", {"tasks": 100_000, "ns": 50}, LOOPS, 0.95, "ns/item"),
     Row("loop, uneven", "loop", {"tasks": 100_000, "ns": 50, "uneven": 1}, LOOPS, 0.95, "ns/item"),
-    Row("loop of 1,000 cheap items", "loop", {"tasks": 1000}, ("onetbb",), 1, "ns/item"),
+    Row("loop of 1,000 cheap items", "loop", {"tasks": 1000}, TBB, 1, "ns/item"),
     Row("chain of 1,000 continuations", "chain", {"tasks": 1000}, ("folly", *JDK), 2),
-    Row("graph of 5,000 nodes", "graph", {"tasks": 5000}, ("onetbb",), 1.5, "ns/node"),
+    Row("graph of 5,000 nodes", "graph", {"tasks": 5000}, TBB, 1.5, "ns/node"),
     Row("graph of 5,000 nodes, beside Taskflow", "graph", {"tasks": 5000}, ("taskflow",), None, "ns/node"),
     Row("a million timers set and cancelled", "timers", MILLION, ("asio", "jdk-tpe"), 2),
     Row("execute, observed", "execute", MILLION, target=None, our_arguments=OBSERVED, beside_itself="observing off"),
@@ -109,7 +157,7 @@ FEATURES = [
     Row("C++: execute", "execute", MILLION, ("onetbb", "taskflow"), 2, ours="futuretask-c++"),
     Row("C++: rounds of 1,000", "rounds", {"tasks": 1000}, ("onetbb", "taskflow"), 2, ours="futuretask-c++"),
     Row("C++: group of 1,000", "group", {"tasks": 1000}, ("onetbb", "libdispatch"), 2, ours="futuretask-c++"),
-    Row("C++: Fibonacci by groups", "fibonacci", {}, ("onetbb",), ours="futuretask-c++"),
+    Row("C++: Fibonacci by groups", "fibonacci", {}, TBB, unit="ns/fork", ours="futuretask-c++"),
     Row("C++: chain of 1,000", "chain", {"tasks": 1000}, ("folly",), 2, ours="futuretask-c++"),
     Row("Python: rounds of 1,000", "rounds", {"tasks": 1000}, STANDARD, 1, ours="python-futuretask"),
     Row("Python: round trip", "rounds", {"tasks": 1}, STANDARD, 1, ours="python-futuretask"),

@@ -103,6 +103,34 @@ public class Jdk {
         return fibonacci(n - 1) + left.join();
     }
 
+    static final int ROW = (1 << 12) - 1;
+
+    static long queensAfter(int columns, int leftwards, int rightwards, int queen) {
+        columns |= queen;
+        leftwards = (leftwards | queen) << 1;
+        rightwards = (rightwards | queen) >>> 1;
+        return queens(columns, leftwards, rightwards, ROW & ~(columns | leftwards | rightwards));
+    }
+
+    static long queens(int columns, int leftwards, int rightwards, int squares) {
+        if (squares == 0) return columns == ROW ? 1 : 0;
+        int first = squares & -squares;
+        if (squares == first) return queensAfter(columns, leftwards, rightwards, first);
+        var rest = ForkJoinTask.adapt(() -> queens(columns, leftwards, rightwards, squares ^ first)).fork();
+        return queensAfter(columns, leftwards, rightwards, first) + rest.join();
+    }
+
+    static long split(long begin, long end) {
+        if (end - begin == 1) {
+            work();
+            return begin;
+        }
+        long random = churn(begin << 32 | end, 2) >>> 32;
+        long cut = begin + 1 + (random * (end - begin - 1) >>> 32);
+        var upper = ForkJoinTask.adapt(() -> split(cut, end)).fork();
+        return split(begin, cut) + upper.join();
+    }
+
     static int partition(int[] numbers, int first, int last, long below) {
         for (int i = first; i < last; i++)
             if (numbers[i] < below) { int moved = numbers[i]; numbers[i] = numbers[first]; numbers[first++] = moved; }
@@ -184,6 +212,11 @@ public class Jdk {
                 });
             }
             case "fibonacci" -> measure(317810, () -> require(pool.submit(() -> fibonacci(27)).get() == 196418));
+            case "queens" -> measure(856189, () -> require(pool.submit(() -> queens(0, 0, 0, ROW)).get() == 14200));
+            case "splits" -> {
+                long leaves = argument("leaves", 0);
+                measure(leaves, () -> require(pool.submit(() -> split(1, leaves + 1)).get() == leaves * (leaves + 1) / 2));
+            }
             case "walk" -> measure(37449, () -> require(pool.submit(() -> walk(5)).get() == 37449));
             case "quicksort" -> {
                 int[] numbers = new int[1 << 18];

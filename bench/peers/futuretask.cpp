@@ -131,8 +131,10 @@ struct Pool {
         services(pool, name);
         waiters(pool, name);
         if (argument("groups")) recurse<ByGroups>(name);
-        else if (name == "walk") recurse<ByInvokeAll>(name);
-        else recurse<ByFutures>(name);
+        else if (argument("futures")) recurse<ByFutures>(name);
+        else if (argument("loops")) recurse<ByLoops>(name);
+        else if (argument("invoke_all")) recurse<ByInvokeAll>(name);
+        else recurse<ByForkJoin>(name);
     }
 };
 

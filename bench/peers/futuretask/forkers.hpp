@@ -8,7 +8,7 @@ namespace bench {
 // A task that calls `lambda`, which must outlive it.
 template <class F> pool_task_t task_of(F &lambda) {
     auto function = [](void *lambda, void **) {
-        (*static_cast<F *>(lambda))();
+        call<F>(lambda);
         return 0;
     };
     return task_of(function, &lambda);
@@ -24,6 +24,30 @@ template <class F> struct IndexedCall {
 
 // The most parts that a `fork_all` may have.
 constexpr int MOST_PARTS = 8;
+
+struct ByForkJoin {
+    pool_t *pool;
+
+    template <class F, class G> void fork_join(F first, G second) {
+        ok(pool_fork_join(pool, call<F>, &first, call<G>, &second));
+    }
+};
+
+struct ByLoops {
+    pool_t *pool;
+
+    template <class F, class G> void fork_join(F first, G second) {
+        auto half = [&](size_t index) {
+            if (index == 0) first();
+            else second();
+        };
+        auto chunk = [](void *ctx, size_t begin, size_t end) {
+            for (size_t i = begin; i < end; i++) (*static_cast<decltype(half) *>(ctx))(i);
+            return 0;
+        };
+        ok(pool_parallel_for(pool, 0, 2, 1, chunk, &half, nullptr));
+    }
+};
 
 struct ByFutures {
     pool_t *pool;
@@ -61,6 +85,11 @@ struct ByGroups {
 
 struct ByInvokeAll {
     pool_t *pool;
+
+    template <class F, class G> void fork_join(F first, G second) {
+        pool_task_t tasks[] = {task_of(first), task_of(second)};
+        ok(pool_invoke_all(pool, tasks, 2, POOL_FOREVER, nullptr));
+    }
 
     template <class F> void fork_all(int count, F body) {
         IndexedCall<F> calls[MOST_PARTS];
