@@ -18,9 +18,10 @@ const SOURCES: &[&str] = &[
     "src/ffi/job.rs",
     "src/ffi/completions.rs",
     "src/ffi/group.rs",
-    "src/ffi/chain.rs",
+    "src/ffi/parallel.rs",
+    "src/ffi/continuation.rs",
     "src/ffi/timers.rs",
-    "src/ffi/view.rs",
+    "src/ffi/observe.rs",
     "src/pool/stats.rs",
 ];
 const SETTINGS: &str = "src/ffi/cbindgen.toml";

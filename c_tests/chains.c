@@ -424,15 +424,15 @@ static int interrupt_the_taker(void *taker, void **result) {
 }
 
 static int take_until_interrupted(void *own, void **result) {
-    static probe_t after;
+    future_t *never = future_new_promise(NULL);
     pool_completions_t *completions = pool_completions_new();
     future_t *first = pool_submit(lone, interrupt_the_taker, own);
-    future_t *all = both(first, submit(lone, &after));
+    future_t *all = both(first, retained(never));
     OK(pool_completions_add(completions, all, NULL));
     OK(future_release(all));
     EQUAL(pool_completions_take(completions, POOL_FOREVER, NULL, NULL), POOL_INTERRUPTED);
-    EQUAL(after.runs, 0);
     OK(pool_completions_free(completions));
+    OK(future_release(never));
     return echo(NULL, result);
 }
 

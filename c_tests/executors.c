@@ -139,8 +139,8 @@ static int use_everything_from_a_worker(void *pool, void **result) {
     pool_completions_t *completions = pool_completions_new();
     OK(pool_completions_submit(completions, other, describe(&foreign, 1), NULL, NULL));
     for (int i = 0; i < 3; i++) OK(pool_completions_submit(completions, pool, describe(&queued[i], 1), NULL, NULL));
-    EQUAL(pool_completions_take(completions, POOL_MILLISECOND, NULL, NULL), POOL_TIMEOUT);
-    for (int i = 0; i < 3; i++) OK(pool_completions_take(completions, POOL_FOREVER, NULL, NULL));
+    OK(pool_completions_take(completions, 100 * POOL_SECOND, NULL, NULL));
+    for (int i = 1; i < 3; i++) OK(pool_completions_take(completions, POOL_FOREVER, NULL, NULL));
     EQUAL(all[2].runs, 1);
     EQUAL(any[1].runs, 1);
     EQUAL(queued[2].runs, 1);

@@ -224,7 +224,7 @@ static int wait_in_ways_that_run_nothing(void *pool, void **result) {
     static probe_t other, wanted;
     OK(future_release(submit(pool, &other)));
     future_t *future = submit(pool, &wanted);
-    EQUAL(future_get_timeout(future, POOL_MILLISECOND, NULL), POOL_TIMEOUT);
+    EQUAL(future_get_timeout(future, 0, NULL), POOL_TIMEOUT);
     pool_interrupt_self();
     EQUAL(future_get(future, NULL), POOL_INTERRUPTED);
     EQUAL(wanted.runs, 0);

@@ -208,7 +208,7 @@ typedef struct pool_task_t {
 typedef void (*future_callback)(void *ctx, struct future_t *future);
 
 /**
- * Called on a worker, with its pool_worker_index().
+ * Called on a worker, with its pool_worker_index(), and on a spare thread with SIZE_MAX.
  */
 typedef void (*pool_worker_hook)(void *ctx, size_t index);
 
@@ -308,6 +308,21 @@ typedef void (*pool_job_receiver)(void *ctx, struct pool_job_t *job);
  * Handles the indices from `begin` up to but not including `end`. It returns 0, or its own error code.
  */
 typedef int (*pool_loop_body)(void *ctx, size_t begin, size_t end);
+
+/**
+ * A pool_loop_body that is also told its slot.
+ */
+typedef int (*pool_slot_body)(void *ctx, size_t begin, size_t end, size_t slot);
+
+/**
+ * A pool_loop_body that adds what it finds to `accumulator`.
+ */
+typedef int (*pool_fold)(void *ctx, size_t begin, size_t end, void *accumulator);
+
+/**
+ * Adds `right`, which stands for later indices, to `left`.
+ */
+typedef void (*pool_combine)(void *ctx, void *left, const void *right);
 
 /**
  * A pool_callable that is also lent the result of the future before it, until its own `drop_ctx` has returned.
@@ -473,7 +488,7 @@ pool_status pool_await_termination(struct pool_t *pool, int64_t timeout_ns);
 
 /**
  * Keeps workers from starting queued tasks until pool_resume() or pool_free(), also after a shutdown. Running tasks
- * go on, and may still run the subtasks that they wait for. New tasks are queued as far as there is room.
+ * go on, and so does the work that they wait for. New tasks are queued as far as there is room.
  *
  * Returns POOL_OK or POOL_INVALID.
  */
@@ -594,7 +609,7 @@ pool_status pool_submit_batch(struct pool_t *pool,
 
 /**
  * Runs `count` tasks, and blocks until all are done or the time is up; then it cancels and interrupts the
- * unfinished ones. A worker that waits without limit runs those that are queued in its own pool.
+ * unfinished ones. A worker that waits without limit makes a structured call of it: see pool_fork_join().
  *
  * It returns only when no task is running any more, however long that takes. Unless the status is
  * POOL_INVALID, every `drop_ctx` has been called by then. `futures` is NULL or has room for `count`, which the
@@ -611,7 +626,7 @@ pool_status pool_invoke_all(struct pool_t *pool,
 
 /**
  * Runs `count` tasks, and blocks until one succeeds; the others are cancelled and interrupted, and their
- * results dropped. Helping, stopping and contexts are as for pool_invoke_all().
+ * results dropped. The caller runs none of them. Stopping and contexts are as for pool_invoke_all().
  *
  * Returns POOL_OK with the winner's `*index` and `*future`, or POOL_FAILED with those of the last task to fail
  * or be cancelled; the caller releases the future. Otherwise POOL_TIMEOUT, POOL_INTERRUPTED, or a refusal of
@@ -626,16 +641,18 @@ pool_status pool_invoke_any(struct pool_t *pool,
 
 /**
  * Blocks until the future is done, and lends its result, or after POOL_FAILED its error detail. The loan lasts
- * until the last release or a future_take(). A worker runs the task itself, and any that it awaits, if they are
- * queued in its own pool.
+ * until the last release or a future_take(). A task that waits for its own pool's work never starves. Its worker
+ * runs the awaited task if that is still queued and nothing else holds or listens for it. Otherwise a spare thread
+ * runs what the wait depends on, while no worker is free.
  *
  * Returns POOL_OK, POOL_FAILED, POOL_CANCELLED, POOL_INTERRUPTED, POOL_DEADLOCK (from inside the task),
- * POOL_NO_RESOURCES (no stack left to run it on), POOL_FORKED or POOL_INVALID.
+ * POOL_NO_RESOURCES (no stack or spare to run it on), POOL_FORKED or POOL_INVALID.
  */
-pool_status future_get(struct future_t *future, void **result);
+pool_status future_get(struct future_t *future,
+                       void **result);
 
 /**
- * As future_get(), or POOL_TIMEOUT. With a limit, a worker never runs the task itself.
+ * As future_get(), or POOL_TIMEOUT. With a limit, a worker leaves the task to other threads.
  */
 pool_status future_get_timeout(struct future_t *future, int64_t timeout_ns, void **result);
 
@@ -833,8 +850,8 @@ void pool_interrupt_self(void);
 pool_status pool_sleep(int64_t duration_ns);
 
 /**
- * The index of the worker that this thread is, or -1. No two workers of a pool have the same at once, and it is
- * below the largest maximum size that the pool has had.
+ * The index of the worker that this thread is, or -1, as on a spare. No two workers of a pool have the same at
+ * once, and it is below the largest maximum size that the pool has had. For a loop see pool_parallel_for_slots().
  */
 int pool_worker_index(void);
 
@@ -1185,9 +1202,9 @@ pool_status pool_completions_submit(struct pool_completions_t *completions,
 
 /**
  * Blocks until a future is ready, and gives the one that ended first, which the caller releases. An interrupt
- * wins even if one is ready. A worker that waits without limit runs those that are queued in its own pool.
+ * wins even if one is ready.
  *
- * Returns POOL_OK, POOL_TIMEOUT, POOL_INTERRUPTED, POOL_NO_RESOURCES (no stack left) or POOL_INVALID.
+ * Returns POOL_OK, POOL_TIMEOUT, POOL_INTERRUPTED, POOL_NO_RESOURCES (no spare can start) or POOL_INVALID.
  */
 pool_status pool_completions_take(struct pool_completions_t *completions,
                                   int64_t timeout_ns,
@@ -1260,9 +1277,26 @@ pool_status pool_group_cancel(struct pool_group_t *group);
 pool_status pool_group_free(struct pool_group_t *group);
 
 /**
+ * Calls each once, at the same time if a worker is free, and blocks until both have returned. It allocates nothing,
+ * needs no room in the pool, and works on a paused or shut-down one. Neither half is a counted task, and each has its
+ * own copy of the caller's interrupt flag.
+ *
+ * This and the loops below are structured calls. While the caller waits it runs only parts of the structured calls
+ * beneath its own, so recursion keeps every worker busy, and the caller may hold a lock that those parts do not take.
+ *
+ * Returns POOL_OK; or POOL_NO_RESOURCES (no stack left) or POOL_INVALID, and neither runs.
+ */
+pool_status pool_fork_join(struct pool_t *pool,
+                           pool_runnable first,
+                           void *first_ctx,
+                           pool_runnable second,
+                           void *second_ctx);
+
+/**
  * Calls `body` for chunks that together cover `begin` up to `end`, on this thread and on as many workers as are
  * free, and blocks until all have returned. Chunks have `grain` indices, or if that is 0 start large and shrink. A
- * failure or an interrupt stops it from starting more. Loops nest, and need no room in the pool.
+ * failure or an interrupt stops it from starting more, and interrupts the chunks that are running. Loops nest, and
+ * need no room in the pool. A pool that can grow does so only up to the CPUs that the process may use.
  *
  * Returns POOL_OK, POOL_FAILED with the first failure's code in `*error`, POOL_INTERRUPTED, POOL_NO_RESOURCES or
  * POOL_INVALID (also if `begin` is above `end`).
@@ -1276,9 +1310,42 @@ pool_status pool_parallel_for(struct pool_t *pool,
                               int *error);
 
 /**
+ * As pool_parallel_for(), on at most `slots` threads. Each chunk is told a number below `slots` that no other running
+ * chunk of this loop has, so an array of that many scratch buffers needs no lock. A `slots` of 0 is POOL_INVALID.
+ */
+pool_status pool_parallel_for_slots(struct pool_t *pool,
+                                    size_t begin,
+                                    size_t end,
+                                    size_t grain,
+                                    size_t slots,
+                                    pool_slot_body body,
+                                    void *ctx,
+                                    int *error);
+
+/**
+ * As pool_parallel_for(), for a result that is the same on every run, pool and machine, also in floating point.
+ *
+ * The `size` bytes at `value` hold the identity, such as 0 for a sum. The range is cut into at most 1024 blocks of
+ * whole `grain`s, in a way that depends only on these arguments. `fold` gets each block with a bytewise copy of the
+ * identity, aligned to 64. This thread then combines those from left to right, and the result replaces `*value`.
+ * After any status but POOL_OK, `combine` has not been called and `*value` is as it was.
+ */
+pool_status pool_parallel_reduce(struct pool_t *pool,
+                                 size_t begin,
+                                 size_t end,
+                                 size_t grain,
+                                 pool_fold fold,
+                                 pool_combine combine,
+                                 void *ctx,
+                                 size_t size,
+                                 void *value,
+                                 int *error);
+
+/**
  * Runs `function` on `pool`, even if its queue is full, once `future` has succeeded. If that fails, `*next` fails
- * with the same code, and lends the same detail (future_take() gives NULL). If it is cancelled, or the pool has been shut down or freed by then, `*next`
- * is cancelled. Each future owns its own result. The caller releases `*next`, and may release `future` at once.
+ * with the same code, and lends the same detail (future_take() gives NULL). If it is cancelled, or the pool has been
+ * shut down or freed by then, `*next` is cancelled. Each future owns its own result. The caller releases `*next`, and
+ * may release `future` at once.
  *
  * Returns POOL_OK, POOL_NO_RESOURCES, POOL_FORKED or POOL_INVALID.
  */

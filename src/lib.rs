@@ -1,6 +1,7 @@
-//! Java's task execution framework behind a C ABI. The Rust API is internal.
+//! Java's task execution framework behind a C ABI. The Rust API is internal, and `docs/architecture.md` is its map.
 //!
-//! Each module imports only those listed after it: `ffi`, `compose`, `pool`, `executor`, `task`, `sync`, `sys`, `error`.
+//! Each module imports only those listed after it: `ffi`, `compose`, `executor`, `pool`, `task`, `thread`, `sync`,
+//! `sys`, `sweep`, `error`.
 
 // The models use only part of the code.
 #![cfg_attr(loom, allow(dead_code, unused_imports, unused_macros))]
@@ -14,6 +15,8 @@ mod executor;
 #[cfg(not(loom))]
 mod ffi;
 mod pool;
+mod sweep;
 mod sync;
 mod sys;
 mod task;
+mod thread;

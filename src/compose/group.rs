@@ -1,199 +1,237 @@
 //! Tasks that are waited for, and cancelled, as one.
 //!
-//! A group is a list of handles, so the worker that runs one of its tasks does nothing for it.
+//! A group is a list of futures, so the worker that runs one of its tasks does nothing for it.
 
 use super::members::{Endings, Members};
 use crate::error::{Result, error};
-use crate::executor::{Executor, Terms};
-use crate::sync::{Guard, Lock, Shared};
-use crate::task::{Handle, HomeId, Listener, Local, Offer, Patience, Progress, Task, Work};
+use crate::executor::Executor;
+use crate::pool::wait::{Help, TaskWait, Until, wait, wait_for_future};
+use crate::pool::{SubmitOptions, Worker};
+use crate::sync::fork::ProcessLocal;
+use crate::sync::table::{Table, Token};
+use crate::sync::{Mutex, MutexGuard};
+use crate::sys::memory::try_vec;
+use crate::task::{Callable, Command, Demand, Ending, Future, Listener, Progress, RawTask};
+use crate::thread::{Deadline, PoolId, ThreadContext};
 use arrayvec::ArrayVec;
+use std::borrow::Cow;
+use std::cell::{Cell, RefCell};
+
+/// Recursive work makes a group at each level, so its slot comes from the thread's own cache.
+pub static GROUPS: Table<ProcessLocal<Group>> = Table::new();
 
 /// Members that a helping worker picks under one lock.
 const LOT: usize = 8;
 
-#[derive(Clone)]
-pub struct Group(pub Shared<Parts>);
-
-pub struct Parts {
-    state: Lock<State>,
-    fails_fast: bool,
-    /// What its creator wants to keep with it.
-    pub label: usize,
+pub struct Group {
+    state: Mutex<State>,
+    pub pool: PoolId,
+    /// Its own token, if the first failure is to cancel it.
+    fails_fast: Option<Token>,
 }
 
 #[derive(Default)]
 struct State {
     members: Members,
-    /// A promise that helping workers sleep on. A new member ends it, and so does the end of the watched one.
-    news: Option<Handle>,
-    watched: Option<Task>,
     is_cancelled: bool,
+    /// Whether a worker has blocked on the group, so that each new member is in demand.
+    is_demanded: bool,
 }
 
 impl Group {
     #[inline]
-    pub fn new(fails_fast: bool, label: usize) -> Result<Group> {
-        Shared::new(|| Parts { state: Lock::default(), fails_fast, label }).map(Group)
+    pub fn create(cx: &ThreadContext, pool: PoolId, fails_fast: bool) -> Result<Token> {
+        GROUPS.insert(Some(&cx.group_cache), |token| {
+            Ok(ProcessLocal::new(Group {
+                state: Mutex::default(),
+                pool,
+                fails_fast: fails_fast.then_some(token),
+            }))
+        })
     }
 
-    /// The task is a member by the time that anybody can see it start, so that a wait from inside it sees it.
-    #[inline]
-    pub fn submit(&self, local: &Local, executor: &impl Executor, work: Work) -> Result {
-        let on_failure = self.0.fails_fast.then(|| self.failure_listener(local)).transpose()?;
-        let mut state = self.0.state.lock();
-        if state.is_cancelled {
-            return Err(error!(Cancelled, "the group has been cancelled"));
-        }
-        state.members.reserve()?;
-        let member = Handle::new(local, work)?;
-        if let Some(listener) = on_failure {
-            member.listen(local, listener);
-        }
-        let unqueued = (!executor.try_queue(local, Offer::Private(*member))).then(|| member.clone());
-        // A waiter may free the group as soon as the lock is free, if the task is queued.
-        let stopped = state.members.add(member).then(|| state.members.sweep());
-        Group::announce(local, state);
-        drop(stopped);
-        unqueued.map_or(Ok(()), |member| self.execute(local, executor, member))
-    }
-
-    #[inline(never)]
-    fn execute(&self, local: &Local, executor: &dyn Executor, member: Handle) -> Result {
-        if let Err(refusal) = executor.execute_on(local, Offer::Known(*member), &Terms::USUAL) {
-            let mut state = self.0.state.lock();
-            let removed =
-                (member.progress() == Progress::New).then(|| state.members.remove(*member)).flatten();
+    /// The task is a member by the time that anybody can see it start, so that a wait from inside it sees it. On failure
+    /// its context is still the caller's.
+    #[inline(always)]
+    pub fn submit(&self, cx: &ThreadContext, executor: Executor<'_>, callable: Callable) -> Result {
+        let on_failure = self.fails_fast.map(|token| Group::failure_listener(cx, token)).transpose()?;
+        let mut command = Command::new(cx, || callable)?;
+        let mut state = self.state.lock();
+        let admitted = match state.is_cancelled {
+            true => Err(error!(Cancelled, "the group has been cancelled")),
+            false => state.members.reserve(),
+        };
+        if let Err(refusal) = admitted {
             drop(state);
-            // A cancel of the group may have been first, and has then dropped the context.
-            if removed.is_some() && member.disown(local) {
-                return Err(refusal);
-            }
-            let _ = member.join(local, i64::MAX);
+            return command.disown(cx).map_or(Ok(()), |()| Err(refusal));
         }
-        member.release(local);
+        if let Some(listener) = on_failure {
+            command.listen(listener);
+        }
+        let pushed = match executor {
+            Executor::Pool(pool) if !state.is_demanded && !state.members.is_due_for_sweep() => {
+                pool.push_while_easy(cx, std::slice::from_mut(&mut command), 0).ok()
+            }
+            _ => None,
+        };
+        let Some(pushed) = pushed.filter(|pushed| pushed.count == 1) else {
+            return self.submit_slowly(cx, state, executor, command);
+        };
+        state.members.add(command.into_future().expect("a new command has a future"));
+        // A waiter may free the group from here on.
+        drop(state);
+        pushed.notify(cx);
         Ok(())
     }
 
-    fn failure_listener(&self, local: &Local) -> Result<Listener> {
-        let group = self.clone();
-        Listener::new(local, || {
-            move |local: &Local, member: Handle| {
-                if member.progress() == Progress::Failed {
-                    group.0.state.lock().members.note(*member);
-                    group.cancel(local);
+    #[inline(never)]
+    fn submit_slowly(
+        &self,
+        cx: &ThreadContext,
+        mut state: MutexGuard<'_, State>,
+        executor: Executor<'_>,
+        mut command: Command,
+    ) -> Result {
+        let member = command.future(cx)?.clone();
+        let task = *member;
+        state.members.add(member);
+        let stopped = state.members.is_due_for_sweep().then(|| state.members.sweep());
+        let is_demanded = state.is_demanded;
+        drop(state);
+        drop(stopped);
+        if is_demanded {
+            task.change_demand(cx, Demand::Add)?;
+        }
+
+        let Err(refusal) = executor.execute(cx, &mut command, &SubmitOptions::USUAL) else {
+            command.release(cx);
+            return Ok(());
+        };
+        let mut state = self.state.lock();
+        let removed = if task.is_new() { state.members.remove(task) } else { None };
+        drop(state);
+        let result = match command.disown(cx) {
+            Ok(()) => Err(refusal),
+            // A cancel of the group was first, and drops the context.
+            Err(member) => member
+                .map_or(Ok(()), |member| wait_for_future(cx, &member, Until::Stopped, &Deadline::CLEANUP)),
+        };
+        drop(removed);
+        result
+    }
+
+    #[inline(never)]
+    fn failure_listener(cx: &ThreadContext, token: Token) -> Result<Listener> {
+        Listener::new(cx, || {
+            move |cx: &ThreadContext, member: Cow<'_, Future>| {
+                let group = if member.progress() == Progress::Failed { GROUPS.pin(token) } else { None };
+                if let Some(Ok(group)) = group.as_deref().map(ProcessLocal::get) {
+                    group.state.lock().members.note(&member);
+                    group.cancel(cx);
                 }
             }
         })
     }
 
-    /// Cancels and interrupts its tasks, and refuses new ones from now on.
-    pub fn cancel(&self, local: &Local) {
-        let mut state = self.0.state.lock();
-        state.is_cancelled = true;
+    /// Cancels and interrupts its tasks, and refuses new ones from now on. The caller has pinned it.
+    pub fn cancel(&self, cx: &ThreadContext) {
+        let mut end = usize::MAX;
         // From the back, so that a freed worker starts none.
-        let mut place = state.members.all().len();
-        while let Some(found) = state.members.all().iter().take(place).rposition(|member| !member.is_done()) {
-            let member = state.members.all()[found].clone();
+        while end > 0 {
+            let mut state = self.state.lock();
+            state.is_cancelled = true;
+            end = end.min(state.members.all().len());
+            let start = end.saturating_sub(LOT);
+            let lot = lot_of(&state.members.all()[start..end]);
             drop(state);
-            member.cancel(local, true);
-            member.release(local);
-            state = self.0.state.lock();
-            place = found;
+            for member in lot {
+                member.end(cx, Ending::Interrupted);
+            }
+            end = start;
         }
     }
 
     /// Waits until every task has stopped.
-    #[inline]
-    pub fn wait(&self, local: &Local, patience: &Patience) -> Result<Endings> {
-        let mut tried = 0;
+    #[inline(always)]
+    pub fn wait(&self, cx: &ThreadContext, deadline: &Deadline) -> Result<Endings> {
+        let helper = Helper { group: self, lot: RefCell::default(), tried: Cell::new(0) };
         loop {
-            let mut state = self.0.state.lock();
-            let home = patience.helped_home(local);
-            if home.is_some() && tried < state.members.all().len() {
-                tried += Group::help(local, state, tried, patience)?;
-            } else if let Some(oldest) = state.members.first_unstopped() {
-                self.block(local, state, oldest, home, patience)?;
-            } else if let Some(member) = state.members.shed(local) {
+            let mut state = self.state.lock();
+            if let Some(oldest) = state.members.first_unstopped() {
+                helper.pick(&state.members, oldest);
+                // The newest is likely to stop last, so waiting for it means one sleep, not many.
+                let members = state.members.all();
+                let task =
+                    **members.last().filter(|newest| !newest.has_stopped()).unwrap_or(&members[oldest]);
                 drop(state);
-                drop(member);
+                wait(cx, deadline, &TaskWait { task, until: Until::Stopped, help: &helper })?;
+            } else if let Some(member) = state.members.release_quietly(cx) {
+                drop(state);
+                member.release(cx);
+                helper.tried.set(0);
             } else {
+                state.is_demanded = false;
                 let endings = state.members.endings();
                 return Ok(Endings { any_cancelled: endings.any_cancelled || state.is_cancelled, ..endings });
             }
         }
     }
+}
 
-    /// Runs those of a lot of members that are queued in this worker's pool. Returns how many it tried.
+/// The first few, the last of them first.
+#[inline(always)]
+fn lot_of(members: &[Future]) -> ArrayVec<RawTask, LOT> {
+    members[..members.len().min(LOT)].iter().rev().map(|member| **member).collect()
+}
+
+/// A worker that waits for a group runs its queued members, the oldest first.
+struct Helper<'a> {
+    group: &'a Group,
+    lot: RefCell<ArrayVec<RawTask, LOT>>,
+    /// How many of the first members it has picked.
+    tried: Cell<usize>,
+}
+
+impl Helper<'_> {
+    /// Picks the next members from `oldest` on, unless it has some left.
     #[inline(always)]
-    fn help(local: &Local, state: Guard<'_, State>, first: usize, patience: &Patience) -> Result<usize> {
-        let lot: ArrayVec<Task, LOT> =
-            state.members.all()[first..].iter().take(LOT).map(|member| **member).collect();
-        drop(state);
-        for member in &lot {
-            patience.helped_home(local).map_or(Ok(false), |home| member.help(local, home))?;
+    fn pick(&self, members: &Members, oldest: usize) {
+        let mut lot = self.lot.borrow_mut();
+        if lot.is_empty() {
+            let first = self.tried.get().clamp(oldest, members.all().len());
+            *lot = lot_of(&members.all()[first..]);
+            self.tried.set(first + lot.len());
         }
-        Ok(lot.len())
     }
+}
 
-    /// Waits for some member, or as a worker of `home` for one that it may be able to run.
-    #[inline(never)]
-    fn block(
-        &self,
-        local: &Local,
-        mut state: Guard<'_, State>,
-        oldest: Task,
-        home: Option<HomeId>,
-        patience: &Patience,
-    ) -> Result {
-        let coming = home.and_then(|home| state.members.first_for(home));
-        // The newest is likely to stop last, so waiting for it means one sleep, not many.
-        let newest = state.members.all().last().map(|newest| **newest).filter(|newest| !newest.has_stopped());
-        let awaited = coming.or(newest).unwrap_or(oldest).share();
-        let is_idle_helper = home.is_some() && coming.is_none();
-        let wants_news = is_idle_helper && !awaited.is_done() && !local.is_inside(*awaited);
-        let subscription = wants_news.then(|| self.subscribe(local, &mut state, *awaited).ok()).flatten();
-        drop(state);
-        match subscription {
-            Some((news, listener)) => {
-                listener.into_iter().for_each(|listener| awaited.listen(local, listener));
-                awaited.cancel_if_emptying(local);
-                news.await_done(local, patience)
+impl Help for Helper<'_> {
+    #[inline(always)]
+    fn run_one(&self, cx: &ThreadContext) -> Result<bool> {
+        let Some(worker) = Worker::of(cx, self.group.pool) else { return Ok(false) };
+        loop {
+            if self.lot.borrow().is_empty() {
+                self.pick(&self.group.state.lock().members, 0);
             }
-            None => awaited.await_stopped(local, patience),
-        }
-    }
-
-    /// What to sleep on until there is a new member or `watched` ends, and what to add to that if it lacks it.
-    fn subscribe(
-        &self,
-        local: &Local,
-        state: &mut State,
-        watched: Task,
-    ) -> Result<(Handle, Option<Listener>)> {
-        let news = state.news.take().map_or_else(|| Handle::new(local, Work::PROMISE), Ok)?;
-        let news = state.news.insert(news).clone();
-        let announce = || {
-            let group = self.clone();
-            move |local: &Local, member: Handle| {
-                member.release(local);
-                let mut state = group.0.state.lock();
-                state.watched = None;
-                Group::announce(local, state);
+            let Some(member) = self.lot.borrow_mut().pop() else { return Ok(false) };
+            if worker.run_if_queued(cx, member)? {
+                return Ok(true);
             }
-        };
-        let listener =
-            (state.watched != Some(watched)).then(|| Listener::new(local, announce)).transpose()?;
-        state.watched = Some(watched);
-        Ok((news, listener))
+        }
     }
 
-    #[inline]
-    fn announce(local: &Local, mut state: Guard<'_, State>) {
-        let news = state.news.take();
-        drop(state);
-        if let Some(news) = news {
-            news.cancel(local, false);
+    fn demand_the_rest(&self, cx: &ThreadContext) -> Result {
+        let mut state = self.group.state.lock();
+        if state.is_demanded {
+            return Ok(());
         }
+        // A member that runs, or has ended, needs no spare.
+        let is_unstarted = |member: &&Future| matches!(member.progress(), Progress::New | Progress::Queued);
+        let mut tasks = try_vec(state.members.all().iter().filter(is_unstarted).count())?;
+        let room = tasks.capacity();
+        tasks.extend(state.members.all().iter().filter(is_unstarted).map(|member| **member).take(room));
+        state.is_demanded = true;
+        drop(state);
+        tasks.into_iter().try_for_each(|task: RawTask| task.change_demand(cx, Demand::Add))
     }
 }

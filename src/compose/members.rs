@@ -1,20 +1,20 @@
 //! The tasks of a group, and what is known of how they ended.
 
 use crate::error::{Error, Result};
-use crate::task::{Handle, HomeId, Local, Outcome, Progress, Task};
+use crate::sweep;
+use crate::task::{Future, Outcome, RawTask};
+use crate::thread::ThreadContext;
 use smallvec::SmallVec;
 
-/// Fewer members than this are not worth a sweep.
-const MIN_SWEEP: usize = 4096;
+/// A sweep reads cells that workers are writing, so a group is left alone while it has no more than this many members.
+const UNSWEPT: usize = 2048;
 
 #[derive(Default)]
 pub struct Members {
     /// The oldest first. They only ever move towards the front.
-    tasks: SmallVec<[Handle; 8]>,
+    futures: SmallVec<[Future; 2]>,
     /// So many of the first have stopped, and how has been noted.
     stopped: usize,
-    /// So many of the first are of no use to a helping worker.
-    passed_over: usize,
     after_last_sweep: usize,
     endings: Endings,
 }
@@ -27,8 +27,9 @@ pub struct Endings {
 }
 
 impl Endings {
-    fn note(&mut self, member: Task) {
-        match member.outcome(false) {
+    #[inline]
+    fn note(&mut self, member: &Future) {
+        match member.outcome() {
             Some(Outcome::Failure { error, .. }) if self.error == 0 => self.error = error,
             Some(Outcome::Cancelled) => self.any_cancelled = true,
             _ => {}
@@ -38,8 +39,8 @@ impl Endings {
 
 impl Members {
     #[inline]
-    pub fn all(&self) -> &[Handle] {
-        &self.tasks
+    pub fn all(&self) -> &[Future] {
+        &self.futures
     }
 
     #[inline]
@@ -47,81 +48,78 @@ impl Members {
         self.endings
     }
 
-    pub fn note(&mut self, member: Task) {
+    pub fn note(&mut self, member: &Future) {
         self.endings.note(member);
     }
 
     /// Makes room for one [`Members::add`].
     #[inline]
     pub fn reserve(&mut self) -> Result {
-        let is_full = self.tasks.len() == self.tasks.capacity();
-        if is_full { self.tasks.try_reserve(1).or(Err(Error::NO_MEMORY)) } else { Ok(()) }
+        let is_full = self.futures.len() == self.futures.capacity();
+        if is_full {
+            self.futures.try_reserve(self.futures.len().max(14)).or(Err(Error::NO_MEMORY))
+        } else {
+            Ok(())
+        }
     }
 
-    /// True if it is time for a sweep.
     #[inline]
-    pub fn add(&mut self, member: Handle) -> bool {
-        self.tasks.push(member);
-        self.tasks.len() > 2 * self.after_last_sweep + MIN_SWEEP
+    pub fn add(&mut self, member: Future) {
+        self.futures.push(member);
     }
 
     /// For a member that has not started.
-    pub fn remove(&mut self, member: Task) -> Option<Handle> {
-        let place = self.tasks.iter().rposition(|other| **other == member)?;
-        (self.stopped, self.passed_over) = (self.stopped.min(place), self.passed_over.min(place));
-        Some(self.tasks.remove(place))
+    pub fn remove(&mut self, member: RawTask) -> Option<Future> {
+        let place = self.futures.iter().rposition(|other| other.token() == member.token())?;
+        self.stopped = self.stopped.min(place);
+        Some(self.futures.remove(place))
     }
 
-    /// The oldest member that has not stopped.
+    /// The place of the oldest member that has not stopped.
     #[inline]
-    pub fn first_unstopped(&mut self) -> Option<Task> {
-        for member in &self.tasks[self.stopped..] {
-            if !member.has_stopped_well() {
-                if !member.has_stopped() {
-                    return Some(**member);
-                }
-                self.endings.note(**member);
+    pub fn first_unstopped(&mut self) -> Option<usize> {
+        for member in &self.futures[self.stopped..] {
+            if !member.has_stopped() {
+                return Some(self.stopped);
             }
+            self.endings.note(member);
             self.stopped += 1;
-            // Each cell is in the cache of a worker, and is about to be written here.
-            self.tasks.get(self.stopped + 16).inspect(|ahead| ahead.prefetch(0));
         }
         None
     }
 
-    /// The first that a worker of `home` may be able to run: it is queued there, or being submitted.
-    pub fn first_for(&mut self, home: HomeId) -> Option<Task> {
-        let is_for = |task: &Handle| task.is_queued_in(home) || task.progress() == Progress::New;
-        self.passed_over += self.tasks[self.passed_over..].iter().take_while(|task| !is_for(task)).count();
-        self.tasks.get(self.passed_over).map(|task| **task)
-    }
-
     /// Lets go of them, once all have stopped, up to one that must be released outside the group's lock.
     #[inline]
-    pub fn shed(&mut self, local: &Local) -> Option<Handle> {
+    pub fn release_quietly(&mut self, cx: &ThreadContext) -> Option<Future> {
         let with_user_code =
-            std::iter::from_fn(|| self.tasks.pop()).find_map(|member| member.release_quietly(local));
-        (self.stopped, self.passed_over) = (self.tasks.len(), self.tasks.len());
+            std::iter::from_fn(|| self.futures.pop()).find_map(|member| member.release_quietly(cx));
+        self.stopped = self.futures.len();
         with_user_code
+    }
+
+    #[inline]
+    pub fn is_due_for_sweep(&self) -> bool {
+        sweep::is_due(self.futures.len(), self.after_last_sweep.max(UNSWEPT))
     }
 
     /// Takes out every member that has stopped, so that a group which nobody waits for does not grow.
     #[cold]
-    pub fn sweep(&mut self) -> Vec<Handle> {
+    pub fn sweep(&mut self) -> Vec<Future> {
         let mut stopped = Vec::new();
-        if stopped.try_reserve(self.tasks.len()).is_ok() {
+        if stopped.try_reserve(self.futures.len()).is_ok() {
             let mut kept = 0;
-            for place in 0..self.tasks.len() {
-                if self.tasks[place].has_stopped() {
-                    self.endings.note(*self.tasks[place]);
+            for place in 0..self.futures.len() {
+                if self.futures[place].has_stopped() {
+                    self.endings.note(&self.futures[place]);
                 } else {
-                    self.tasks.swap(kept, place);
+                    self.futures.swap(kept, place);
                     kept += 1;
                 }
             }
-            stopped.extend(self.tasks.drain(kept..));
+            stopped.extend(self.futures.drain(kept..));
         }
-        (self.after_last_sweep, self.stopped, self.passed_over) = (self.tasks.len(), 0, 0);
+        self.after_last_sweep = self.futures.len();
+        self.stopped = 0;
         stopped
     }
 }

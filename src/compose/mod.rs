@@ -1,18 +1,22 @@
 //! Layers over tasks and pools. A pool that does not use one pays nothing for it.
 
-mod chain;
+mod continuation;
+mod delay_queue;
 mod group;
 mod members;
-mod parallel;
-mod scheduler;
-mod timetable;
+mod parallel_for;
+mod reduce;
+mod scheduled_executor;
+mod service;
 
 #[cfg(all(test, loom))]
 mod models;
 
-pub use chain::{all_of, any_of, then};
-pub use group::Group;
+pub use continuation::{all_of, any_of, then};
+pub use delay_queue::Repeat;
+pub use group::{GROUPS, Group};
 pub use members::Endings;
-pub use parallel::parallel_for;
-pub use scheduler::Scheduler;
-pub use timetable::Repeat;
+pub use parallel_for::{fork_join, parallel_for};
+pub use reduce::{Reduction, parallel_reduce};
+pub use scheduled_executor::ScheduledExecutor;
+pub use service::{SERVICES, Service};

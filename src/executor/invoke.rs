@@ -1,143 +1,266 @@
 //! invokeAll and invokeAny. Each takes over all its contexts, and returns only once every task has stopped.
+#![allow(unsafe_code)]
 
-use super::{Executor, Terms, execute_all};
-use crate::error::{Result, Status, error};
-use crate::sync::{Lock, Shared};
-use crate::task::{Handle, Listener, Local, Offer, Patience, Progress, Signal, Task, Work};
+use super::Executor;
+use crate::error::{Error, Result, Status, error};
+use crate::pool::wait::{Help, TaskWait, Until, wait, wait_for_future};
+use crate::pool::{OpenFork, Pool, SubmitOptions, Worker};
+use crate::sync::Relaxed;
+use crate::sys::memory::try_vec;
+use crate::task::{Callable, Command, Ending, Future, Listener, Outcome, Progress, RawTask};
+use crate::thread::{Deadline, Pointer, ThreadContext};
+use smallvec::SmallVec;
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::sync::atomic::AtomicUsize;
+
+/// Recursive work mostly has few parts at each level, and should not call `malloc` for them.
+type Few<T> = SmallVec<[T; 8]>;
+
+fn few<T>(capacity: usize) -> Result<Few<T>> {
+    let mut values = Few::new();
+    values.try_reserve_exact(capacity).or(Err(Error::NO_MEMORY))?;
+    Ok(values)
+}
 
 /// Every task is done on return. Running out of time is no error: what was unfinished is cancelled.
 pub fn invoke_all(
-    executor: &dyn Executor,
-    local: &Local,
-    works: impl ExactSizeIterator<Item = Work>,
+    executor: Executor<'_>,
+    cx: &ThreadContext,
+    mut callables: impl ExactSizeIterator<Item = Callable>,
     timeout: i64,
-) -> Result<Vec<Handle>> {
-    let patience = Patience::of(timeout);
-    let tasks = wrap(local, works)?;
-    let run = || {
-        let offers = tasks.iter().take_while(|_| !patience.has_run_out()).map(|task| Offer::Private(**task));
-        match execute_all(executor, local, offers, &Terms { patience, ..Terms::USUAL }) {
-            (_, Some(refusal)) if refusal.status == Status::Timeout && patience.has_run_out() => {
-                return Ok(());
-            }
-            (_, Some(refusal)) => return Err(refusal),
-            (accepted, None) if accepted < tasks.len() => return Ok(()),
-            _ => help(local, &patience, &tasks)?,
+) -> Result<Few<Future>> {
+    let deadline = Deadline::after(timeout);
+    let result = match executor {
+        Executor::Pool(pool) if deadline.time().is_none() && Worker::of(cx, pool.id()).is_some() => {
+            let invoke = |fork: Option<OpenFork<'_>>| {
+                run_all(executor, cx, &mut callables, &deadline, fork.map(|fork| (pool, fork)))
+            };
+            pool.with_fork(cx, invoke).and_then(|result| result)
         }
-        // The last is likely to end last, so starting there means one sleep, not many.
-        match tasks.iter().rev().try_for_each(|task| task.await_done(local, &patience)) {
-            Err(error) if error.status == Status::Timeout => Ok(()),
-            result => result,
-        }
+        _ => run_all(executor, cx, &mut callables, &deadline, None),
     };
-    let result = run();
-    stop(local, &tasks);
-    result.map(|()| tasks)
+    callables.for_each(Callable::discard);
+    result
+}
+
+/// With a fork, it is a structured call: the caller runs the tasks, and helps with what they fork.
+fn run_all(
+    executor: Executor<'_>,
+    cx: &ThreadContext,
+    callables: &mut impl ExactSizeIterator<Item = Callable>,
+    deadline: &Deadline,
+    structure: Option<(&Pool, OpenFork<'_>)>,
+) -> Result<Few<Future>> {
+    let mut futures = few(callables.len())?;
+    let mut commands = make_commands(cx, callables, |callable| match structure {
+        // SAFETY: every task has stopped, and so has dropped its context, before the fork ends.
+        Some((_, fork)) => unsafe { callable.wrapped(cx, move |cx, call| fork.run_beneath(cx, call)) },
+        None => Ok(callable),
+    })?;
+    let submitted = submit_in_time(executor, cx, &mut commands, deadline);
+    futures.extend(commands.into_iter().filter_map(Command::into_future));
+
+    let result = match (submitted, structure) {
+        (Ok(()), Some((pool, fork))) => Parts { pool, fork, futures: &futures, next: 0.into() }.run(cx),
+        (Ok(()), None) => wait_for_each(cx, &futures, deadline),
+        (refusal, _) => refusal,
+    };
+    stop_all(cx, &futures);
+    match result {
+        Err(error) if error.status != Status::Timeout || !deadline.has_passed() => Err(error),
+        _ => Ok(futures),
+    }
+}
+
+/// Makes a command of each, or drops the context of each that it has taken.
+fn make_commands(
+    cx: &ThreadContext,
+    callables: &mut impl ExactSizeIterator<Item = Callable>,
+    prepare: impl Fn(Callable) -> Result<Callable>,
+) -> Result<Few<Command>> {
+    let mut commands = few(callables.len())?;
+    for callable in callables {
+        let mut callable = Some(prepare(callable)?);
+        match Command::new(cx, || callable.take().unwrap_or(Callable::PROMISE)) {
+            Ok(command) => commands.push(command),
+            Err(error) => {
+                callable.into_iter().for_each(Callable::discard);
+                return Err(error);
+            }
+        }
+    }
+    Ok(commands)
+}
+
+fn submit_in_time(
+    executor: Executor<'_>,
+    cx: &ThreadContext,
+    commands: &mut [Command],
+    deadline: &Deadline,
+) -> Result {
+    let options = SubmitOptions { deadline: *deadline, ..SubmitOptions::USUAL };
+    // A submission can take any time if it runs its task, so with a limit they go one by one.
+    let lot = if deadline.time().is_some() { 1 } else { commands.len().max(1) };
+    for commands in commands.chunks_mut(lot) {
+        deadline.ignoring_interrupts().check(cx)?;
+        executor.execute_all(cx, commands, &options).1?;
+    }
+    Ok(())
+}
+
+fn wait_for_each(cx: &ThreadContext, futures: &[Future], deadline: &Deadline) -> Result {
+    let wait = |future| wait_for_future(cx, future, Until::Done, deadline);
+    if Worker::current(cx).is_some() {
+        // A spare may have to run each as it is waited for.
+        futures.iter().try_for_each(wait)
+    } else {
+        // The last is likely to end last, so starting there means one sleep, not many.
+        futures.iter().rev().try_for_each(wait)
+    }
+}
+
+/// The tasks of a structured invoke-all.
+struct Parts<'a> {
+    pool: &'a Pool,
+    fork: OpenFork<'a>,
+    futures: &'a [Future],
+    /// A place before which no task is queued.
+    next: AtomicUsize,
+}
+
+impl Parts<'_> {
+    fn run(&self, cx: &ThreadContext) -> Result {
+        // Idle workers find the tasks in the queues. The fork is for those who wait for the calls that this one is beneath.
+        let help = |cx: &ThreadContext, _| while self.run_next(cx).unwrap_or(false) {};
+        let helpers = self.futures.len().min(self.pool.parallelism()).saturating_sub(1);
+        self.fork.share(cx, (&help, helpers), None, || {
+            let caller = Caller { parts: self, has_run_out: Cell::new(false) };
+            let wait = |future: &Future| {
+                wait(cx, &Deadline::NEVER, &TaskWait { task: **future, until: Until::Done, help: &caller })
+            };
+            let result = self.futures.iter().rev().try_for_each(wait);
+            // The helpers are waited for next, and may be in tasks that end only when they are cancelled.
+            stop_all(cx, self.futures);
+            result
+        })
+    }
+
+    /// Runs the first task that is still queued. False if there is none, or this thread cannot.
+    fn run_next(&self, cx: &ThreadContext) -> Result<bool> {
+        let Some(worker) = Worker::of(cx, self.pool.id()) else { return Ok(false) };
+        let first = self.next.load(Relaxed);
+        for (place, future) in self.futures.iter().enumerate().skip(first) {
+            if worker.run_if_queued(cx, **future)? {
+                self.next.store(self.next.load(Relaxed).max(place + 1), Relaxed);
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+struct Caller<'a> {
+    parts: &'a Parts<'a>,
+    /// Whether others have taken all the tasks.
+    has_run_out: Cell<bool>,
+}
+
+impl Help for Caller<'_> {
+    fn run_one(&self, cx: &ThreadContext) -> Result<bool> {
+        if !self.has_run_out.get() && self.parts.run_next(cx)? {
+            return Ok(true);
+        }
+        self.has_run_out.set(true);
+        Ok(self.parts.fork.help(cx))
+    }
+
+    fn has_news(&self) -> bool {
+        self.parts.fork.has_news()
+    }
 }
 
 /// Returns the first task to succeed or else the last to fail, with its index. Other results are dropped.
 pub fn invoke_any(
-    executor: &dyn Executor,
-    local: &Local,
-    works: impl ExactSizeIterator<Item = Work>,
+    executor: Executor<'_>,
+    cx: &ThreadContext,
+    mut callables: impl ExactSizeIterator<Item = Callable>,
     timeout: i64,
-) -> Result<(usize, Handle)> {
-    let mut tasks = wrap(local, works)?;
-    let race = Race::new(&tasks)?;
-    let run = || {
-        for (index, task) in tasks.iter().enumerate() {
-            let referee = race.clone();
-            let listener =
-                Listener::new(local, || move |local: &Local, task| referee.finish(local, index, task))?;
-            race.score.lock().running += 1;
-            task.listen(local, listener);
-        }
-        let offers = tasks.iter().filter(|task| !task.is_done()).map(|task| Offer::Known(**task));
-        let patience = Patience::of(timeout);
-        execute_all(executor, local, offers, &Terms { patience, ..Terms::USUAL }).1.map_or(Ok(()), Err)?;
-        help(local, &patience, &tasks)?;
-        race.wait(local, &patience, |score| score.winner.is_some() || score.running == 0)
-    };
-    let result = run();
-    let Score { winner, last_loser, .. } = *race.score.lock();
-    stop(local, &tasks);
-    // The winner may still be cancelling, for which it relies on these handles.
-    race.wait(local, &Patience::FOREVER.ignoring_interrupts(), |score| score.running == 0)?;
+) -> Result<(usize, Future)> {
+    if callables.len() == 0 {
+        return Err(error!(Invalid, "count is 0, so no task can win"));
+    }
+    let deadline = Deadline::after(timeout);
+    let made = make_commands(cx, &mut callables, Ok);
+    callables.for_each(Callable::discard);
+    let mut commands = made?;
+    let mut futures = few(commands.len())?;
+    for command in &mut commands {
+        futures.push(command.future(cx)?.clone());
+    }
 
-    let chosen = match result {
-        Err(error) if winner.is_none() || error.status == Status::Interrupted => Err(error),
-        _ => winner.or(last_loser).ok_or(error!(Invalid, "count is 0, so no task can win")),
-    };
-    let chosen = chosen.map(|index| (index, tasks.swap_remove(index)));
-    tasks.iter().for_each(|loser| loser.discard_result());
+    let chosen = race(executor, cx, &mut commands, &futures, &deadline);
+    stop_all(cx, &futures);
+    commands.into_iter().for_each(|command| command.release(cx));
+    let chosen = chosen.map(|index| (index, futures.swap_remove(index)));
+    futures.iter().for_each(Future::discard_result);
     chosen
 }
 
-struct Race {
-    entrants: Vec<Task>,
-    score: Lock<Score>,
-    changed: Signal,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Score {
-    running: usize,
-    winner: Option<usize>,
-    last_loser: Option<usize>,
-}
-
-impl Race {
-    fn new(tasks: &[Handle]) -> Result<Shared<Race>> {
-        let mut entrants = Vec::new();
-        entrants.try_reserve_exact(tasks.len())?;
-        entrants.extend(tasks.iter().map(|task| **task));
-        Shared::new(|| Race { entrants, score: Lock::default(), changed: Signal::default() })
-    }
-
-    /// The winner cancels the rest itself, since the caller may be inside one of them.
-    fn finish(&self, local: &Local, index: usize, task: Handle) {
-        let has_succeeded = task.progress() == Progress::Succeeded;
-        task.release(local);
-        let mut score = self.score.lock();
-        if !has_succeeded {
-            score.last_loser = Some(index);
-        } else if *score.winner.get_or_insert(index) == index {
-            drop(score);
-            self.entrants.iter().rev().for_each(|task| _ = task.cancel(local, true));
-            score = self.score.lock();
-        }
-        score.running -= 1;
-        let is_news = has_succeeded || score.running == 0;
-        drop(score);
-        if is_news {
-            self.changed.notify_all();
+fn race(
+    executor: Executor<'_>,
+    cx: &ThreadContext,
+    commands: &mut [Command],
+    futures: &[Future],
+    deadline: &Deadline,
+) -> Result<usize> {
+    fn on_end(cx: &ThreadContext, race: RawTask, index: usize, entrant: Cow<'_, Future>) {
+        let has_won = entrant.progress() == Progress::Succeeded;
+        // The user's release of the chosen future is to be the last.
+        drop(entrant);
+        let chosen = Ending::Value(Pointer::of_number(index as u64));
+        if has_won {
+            race.end(cx, chosen);
+        } else {
+            race.count_down(cx, chosen);
         }
     }
+    let race = Future::combining(cx, futures.iter(), futures.len(), on_end)?;
 
-    fn wait(&self, local: &Local, patience: &Patience, is_over: fn(&Score) -> bool) -> Result {
-        self.changed.wait_for(local, patience, || is_over(&self.score.lock()).then_some(()))
+    // The winner cancels the rest itself, since the caller may be inside one of them, or waiting for room.
+    let mut entrants = try_vec(futures.len())?;
+    entrants.extend(futures.iter().rev().map(|future| **future));
+    let cancel_rest = move |cx: &ThreadContext, _: Cow<'_, Future>| {
+        for entrant in entrants {
+            RawTask::end(entrant, cx, Ending::Interrupted);
+        }
+    };
+    race.listen(cx, Listener::new(cx, || cancel_rest)?);
+
+    let options = SubmitOptions { deadline: *deadline, ..SubmitOptions::USUAL };
+    let mut unbeaten = commands.iter_mut().take_while(|_| !race.is_done());
+    let result = unbeaten
+        .try_for_each(|command| executor.execute(cx, command, &options))
+        .and_then(|()| wait_for_future(cx, &race, Until::Done, deadline));
+    match (result, race.outcome()) {
+        (Err(error), _) if error.status == Status::Interrupted => Err(error),
+        (_, Some(Outcome::Value(index))) => Ok(index.number() as usize),
+        (result, _) => result.and(Err(error!(Internal, "a race ended without a winner or a loser"))),
     }
 }
 
-/// Makes a task of each, or drops every context.
-fn wrap(local: &Local, mut works: impl ExactSizeIterator<Item = Work>) -> Result<Vec<Handle>> {
-    let mut tasks = Vec::new();
-    let result = tasks.try_reserve_exact(works.len()).map_err(Into::into).and_then(|()| {
-        works.try_for_each(|work| {
-            Handle::new(local, work).map(|task| tasks.push(task)).inspect_err(|_| work.discard())
-        })
-    });
-    works.for_each(|work| work.discard());
-    result.map(|()| tasks)
-}
-
-fn help(local: &Local, patience: &Patience, tasks: &[Handle]) -> Result {
-    let mut turns = tasks.iter().map_while(|task| Some((task, patience.helped_home(local)?)));
-    turns.try_for_each(|(task, home)| task.help(local, home).map(drop))
-}
-
-/// From the back, so that a worker freed by one cancel does not start a task that is about to get the next.
-pub fn stop(local: &Local, tasks: &[Handle]) {
-    tasks.iter().rev().for_each(|task| _ = task.cancel(local, true));
-    tasks.iter().for_each(|task| _ = task.join(local, i64::MAX));
+/// Cancels and interrupts the tasks that are not done, and waits until all have stopped.
+pub fn stop_all(cx: &ThreadContext, futures: &[Future]) {
+    // From the back, so that a worker freed by one cancel does not start a task that is about to get the next.
+    for future in futures.iter().rev().filter(|future| future.is_new()) {
+        future.end(cx, Ending::Interrupted);
+    }
+    for future in futures {
+        // The tasks may borrow from the caller, so not even a lack of spares ends this wait.
+        while !future.has_stopped()
+            && wait_for_future(cx, future, Until::Stopped, &Deadline::CLEANUP).is_err()
+        {
+            crate::sync::yield_now();
+        }
+    }
 }

@@ -3,42 +3,53 @@
 use super::status::{POOL_OK, pool_status};
 use super::types::{pool_drop, pool_task_t};
 use crate::error::{Error, Result, Template, error};
-use crate::sync::Shared;
+use crate::sync::Arc;
 use crate::sys::memory::try_box;
-use crate::task::{Body, Context, Hook, Local, Work};
-use std::ffi::c_void;
+use crate::task::{Callable, TaskFn};
+use crate::thread::{Hook, ThreadContext, UserData};
+use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 #[inline(always)]
-fn guard<T>(body: impl FnOnce(&Local) -> Result<T>) -> std::result::Result<T, pool_status> {
-    let mut room = None;
-    let local = Local::current(&mut room);
-    let result = catch_unwind(AssertUnwindSafe(|| body(local).map_err(|error| record(local, error))));
-    result.unwrap_or_else(|_| Err(record(local, error!(Internal, "a bug in the library stopped the call"))))
+fn guard<T>(body: impl FnOnce(&ThreadContext) -> Result<T>) -> std::result::Result<T, pool_status> {
+    ThreadContext::with(
+        #[inline(always)]
+        |cx| {
+            let result = catch_unwind(AssertUnwindSafe(|| body(cx).map_err(|error| record(cx, error))));
+            result.unwrap_or_else(|_| {
+                Err(record(cx, error!(Internal, "a bug in the library stopped the call")))
+            })
+        },
+    )
 }
 
 #[cold]
-fn record(local: &Local, error: Error) -> pool_status {
-    local.last_error.set(Some(error));
+fn record(cx: &ThreadContext, error: Error) -> pool_status {
+    cx.last_error.set(Some(error));
     error.status as pool_status
 }
 
 /// For an export that returns a status.
 #[inline(always)]
-pub fn status(body: impl FnOnce(&Local) -> Result) -> pool_status {
+pub fn status(body: impl FnOnce(&ThreadContext) -> Result) -> pool_status {
     guard(body).err().unwrap_or(POOL_OK)
 }
 
 /// For an export that returns a handle.
 #[inline(always)]
-pub fn handle<T>(body: impl FnOnce(&Local) -> Result<*mut T>) -> *mut T {
+pub fn handle<T>(body: impl FnOnce(&ThreadContext) -> Result<*mut T>) -> *mut T {
     guard(body).unwrap_or(std::ptr::null_mut())
 }
 
 /// For an export whose every answer is a valid one, so that the last error must tell success too.
 #[inline(always)]
-pub fn answer<T>(on_error: T, body: impl FnOnce(&Local) -> Result<T>) -> T {
-    guard(|local| body(local).inspect(|_| local.last_error.set(None))).unwrap_or(on_error)
+pub fn answer<T>(on_error: T, body: impl FnOnce(&ThreadContext) -> Result<T>) -> T {
+    let answered = guard(|cx| {
+        let answer = body(cx)?;
+        cx.last_error.set(None);
+        Ok(answer)
+    });
+    answered.unwrap_or(on_error)
 }
 
 #[inline]
@@ -84,6 +95,12 @@ impl<T> Out<T> {
     }
 }
 
+/// Gives the caller the error code of a group or a loop, and fails unless that is 0.
+pub fn report(out: &Out<c_int>, error: c_int) -> Result {
+    out.set(error);
+    if error == 0 { Ok(()) } else { Err(error!(Failed, "a task failed with error {i}", error)) }
+}
+
 pub unsafe fn slice<'a, T>(first: *const T, count: usize, name: Template) -> Result<&'a [T]> {
     if count > isize::MAX as usize / size_of::<T>() {
         return Err(error!(Invalid, "count ({}) is more than {s} can hold", count).about(name));
@@ -96,19 +113,22 @@ pub unsafe fn slice<'a, T>(first: *const T, count: usize, name: Template) -> Res
 }
 
 #[inline]
-pub unsafe fn work(task: *const pool_task_t) -> Result<Work> {
+pub unsafe fn callable(task: *const pool_task_t) -> Result<Callable> {
     let task = required(task.as_ref(), &"task")?;
     let function = required(task.function, &"function")?;
-    Ok(Work::new(Body::Callable(function), task.ctx, task.drop_ctx, task.drop_result))
+    Ok(Callable::new(TaskFn::Callable(Some(function)), task.ctx, task.drop_ctx, task.drop_result))
 }
 
 /// Checks them all before it yields any.
-pub unsafe fn works(tasks: *const pool_task_t, count: usize) -> Result<impl ExactSizeIterator<Item = Work>> {
+pub unsafe fn callables(
+    tasks: *const pool_task_t,
+    count: usize,
+) -> Result<impl ExactSizeIterator<Item = Callable>> {
     let tasks = slice(tasks, count, &"tasks")?;
     if let Some(index) = tasks.iter().position(|task| task.function.is_none()) {
         return Err(error!(Invalid, "tasks[{}].function is NULL", index));
     }
-    Ok(tasks.iter().map(|task| work(task).expect("it has been checked")))
+    Ok(tasks.iter().map(|task| callable(task).expect("it has been checked")))
 }
 
 /// A hook that owns `ctx`, unless this fails.
@@ -117,9 +137,9 @@ pub unsafe fn hook<A: 'static, R: 'static>(
     drop_ctx: pool_drop,
     call: impl Fn(*mut c_void, A) -> R + Send + Sync + 'static,
 ) -> Result<Hook<A, R>> {
-    Shared::try_new(|| {
+    Arc::try_new(|| {
         let closure = try_box(|| {
-            let context = Context::new(ctx, drop_ctx);
+            let context = UserData::new(ctx, drop_ctx);
             move |argument| call(context.get(), argument)
         });
         Ok(closure? as Box<dyn Fn(A) -> R + Send + Sync>)

@@ -1,26 +1,28 @@
 //! The completion queue.
 
-use super::boundary::{Out, handle, status, work};
-use super::handles::{self, Mortal, Stored};
+use super::boundary::{Out, callable, handle, status};
+use super::handles::{self, Stored};
 use super::service::executor;
 use super::status::pool_status;
 use super::types::{future_t, pool_completions_t, pool_t, pool_task_t};
 use crate::error::Result;
-use crate::executor::Completions;
-use crate::task::{Handle, Local, Pointer};
+use crate::executor::CompletionService;
+use crate::sync::fork::ProcessLocal;
+use crate::task::Future;
+use crate::thread::{Pointer, ThreadContext};
 use std::ffi::{c_int, c_void};
 
 fn with(
     completions: *mut pool_completions_t,
-    action: impl FnOnce(&Local, &Completions) -> Result,
+    action: impl FnOnce(&ThreadContext, &CompletionService) -> Result,
 ) -> pool_status {
-    status(|local| action(local, pool_completions_t::pin(completions)?.get()?))
+    status(|cx| action(cx, pool_completions_t::pin(completions)?.get()?))
 }
 
-unsafe fn receiver(future: *mut *mut future_t, tag: *mut *mut c_void) -> impl FnOnce((Handle, Pointer)) {
+unsafe fn receiver(future: *mut *mut future_t, tag: *mut *mut c_void) -> impl FnOnce((Future, Pointer)) {
     let (future, tag) = (Out::new(future), Out::new(tag));
     move |(task, label)| {
-        future.set_with(|| handles::future(task));
+        future.set_with(|| handles::give(task));
         tag.set(label.0);
     }
 }
@@ -32,7 +34,7 @@ unsafe fn receiver(future: *mut *mut future_t, tag: *mut *mut c_void) -> impl Fn
 #[must_use]
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_completions_new() -> *mut pool_completions_t {
-    handle(|_| pool_completions_t::store(|_| Completions::new().map(Mortal::new)))
+    handle(|_| pool_completions_t::store(|| CompletionService::new().map(ProcessLocal::new)))
 }
 
 /// Has the future appear in the queue, with `tag`, as soon as it is done in any way. The caller keeps its own
@@ -45,7 +47,7 @@ pub extern "C" fn pool_completions_add(
     future: *mut future_t,
     tag: *mut c_void,
 ) -> pool_status {
-    with(completions, |local, queue| queue.add(local, handles::task(future)?, Pointer(tag)))
+    with(completions, |cx, queue| queue.add(cx, &*handles::borrow(future)?, Pointer(tag)))
 }
 
 /// pool_submit_full() and pool_completions_add() in one step: either both happen or neither. The caller releases
@@ -61,17 +63,17 @@ pub unsafe extern "C" fn pool_completions_submit(
     future: *mut *mut future_t,
 ) -> pool_status {
     let out = Out::new(future);
-    with(completions, |local, queue| {
-        let task = queue.submit(local, executor(pool)?, work(task)?, Pointer(tag))?;
-        out.set_with(|| handles::future(task));
+    with(completions, |cx, queue| {
+        let task = queue.submit(cx, executor(cx, pool)?, callable(task)?, Pointer(tag))?;
+        out.set_with(|| handles::give(task));
         Ok(())
     })
 }
 
 /// Blocks until a future is ready, and gives the one that ended first, which the caller releases. An interrupt
-/// wins even if one is ready. A worker that waits without limit runs those that are queued in its own pool.
+/// wins even if one is ready.
 ///
-/// Returns POOL_OK, POOL_TIMEOUT, POOL_INTERRUPTED, POOL_NO_RESOURCES (no stack left) or POOL_INVALID.
+/// Returns POOL_OK, POOL_TIMEOUT, POOL_INTERRUPTED, POOL_NO_RESOURCES (no spare can start) or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_completions_take(
     completions: *mut pool_completions_t,
@@ -80,7 +82,7 @@ pub unsafe extern "C" fn pool_completions_take(
     tag: *mut *mut c_void,
 ) -> pool_status {
     let receive = receiver(future, tag);
-    with(completions, |local, queue| queue.take(local, timeout_ns).map(receive))
+    with(completions, |cx, queue| queue.take(cx, timeout_ns).map(receive))
 }
 
 /// As pool_completions_take(), but it never waits and ignores interrupts.
@@ -93,7 +95,7 @@ pub unsafe extern "C" fn pool_completions_poll(
     tag: *mut *mut c_void,
 ) -> pool_status {
     let receive = receiver(future, tag);
-    with(completions, |_, queue| queue.poll().map(receive))
+    with(completions, |cx, queue| queue.poll(cx).map(receive))
 }
 
 /// Gives a descriptor for poll(), epoll or an event loop that is readable exactly while a future is ready. Do not
@@ -115,8 +117,10 @@ pub unsafe extern "C" fn pool_completions_fd(
 /// Returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_completions_free(completions: *mut pool_completions_t) -> pool_status {
-    status(|_| {
-        pool_completions_t::remove(completions)
-            .map(|queue| _ = queue.map(|queue| queue.get().map(Completions::close)))
+    status(|cx| {
+        if let Some(Ok(queue)) = pool_completions_t::remove(completions)?.as_deref().map(ProcessLocal::get) {
+            queue.close(cx);
+        }
+        Ok(())
     })
 }

@@ -6,7 +6,7 @@ use super::status::pool_status;
 use super::types::pool_config_t;
 use crate::error::{Result, error};
 use crate::pool::{Config, Growth, Rejection};
-use crate::sync::fork::Heirloom;
+use crate::sync::fork::ForkSafeMutex;
 use crate::sys::cpus::CpuSet;
 use std::ffi::{CStr, c_char, c_int};
 use std::mem::replace;
@@ -52,7 +52,7 @@ fn edit<T>(config: *mut pool_config_t, change: impl FnOnce(&mut Config) -> Resul
 #[must_use]
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_config_new() -> *mut pool_config_t {
-    handle(|_| pool_config_t::store(|_| Config::fixed(0).map(Heirloom::new)))
+    handle(|_| pool_config_t::store(|| Config::fixed(0).map(ForkSafeMutex::new)))
 }
 
 /// Frees the settings. Pools made from them are not affected. Returns POOL_OK or POOL_INVALID.
@@ -87,7 +87,7 @@ pub extern "C" fn pool_config_set_core_timeout(config: *mut pool_config_t, enabl
 /// Whether the core workers start with the pool. Off by default.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_config_set_prestart(config: *mut pool_config_t, enabled: bool) -> pool_status {
-    edit(config, |config| Ok(replace(&mut config.setup.prestarts, enabled)))
+    edit(config, |config| Ok(replace(&mut config.fixed.prestarts, enabled)))
 }
 
 /// When workers beyond the core size are added: one of the POOL_GROW_ values.
@@ -114,7 +114,7 @@ pub extern "C" fn pool_config_set_queue_capacity(config: *mut pool_config_t, cap
 /// one. POOL_REJECT_DISCARD_OLDEST then drops the oldest of the least urgent tasks. Off by default.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_config_set_priorities(config: *mut pool_config_t, enabled: bool) -> pool_status {
-    edit(config, |config| Ok(replace(&mut config.setup.has_priorities, enabled)))
+    edit(config, |config| Ok(replace(&mut config.fixed.has_priorities, enabled)))
 }
 
 /// What happens to a task that finds no room: one of the POOL_REJECT_ values. After a shutdown they all refuse
@@ -134,7 +134,7 @@ pub extern "C" fn pool_config_set_block_timeout(config: *mut pool_config_t, time
 /// wake-up. With the default, 0, a worker spins only while that costs less than sleeping.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_config_set_spin(config: *mut pool_config_t, duration_ns: i64) -> pool_status {
-    edit(config, |config| config.limits.set_spin(duration_ns))
+    edit(config, |config| config.fixed.set_spin(duration_ns))
 }
 
 /// Names the workers "name-INDEX". `name` is copied, and is at most 12 bytes of UTF-8. The default, "", gives
@@ -145,13 +145,13 @@ pub unsafe extern "C" fn pool_config_set_thread_name(
     name: *const c_char,
 ) -> pool_status {
     let name = (!name.is_null()).then(|| CStr::from_ptr(name));
-    edit(config, |config| config.setup.set_name(required(name, &"name")?.to_bytes()))
+    edit(config, |config| config.fixed.set_name(required(name, &"name")?.to_bytes()))
 }
 
 /// Each worker's stack, from 64 KiB to 4 GiB. The default, 0, is what pthread_create() gives.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_config_set_stack_size(config: *mut pool_config_t, bytes: usize) -> pool_status {
-    edit(config, |config| config.setup.set_stack_size(bytes))
+    edit(config, |config| config.fixed.set_stack_size(bytes))
 }
 
 /// Confines the workers to `count` CPUs, by number; the list is copied. The default, none, gives them the
@@ -164,19 +164,19 @@ pub unsafe extern "C" fn pool_config_set_affinity(
 ) -> pool_status {
     edit(config, |config| {
         let set = CpuSet::of(slice(cpus, count, &"cpus")?)?;
-        Ok(replace(&mut config.setup.affinity, (count > 0).then_some(set)))
+        Ok(replace(&mut config.fixed.affinity, (count > 0).then_some(set)))
     })
 }
 
 /// The workers' nice level, from -20 to 19. By default it is that of the thread that makes the pool. Linux only.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_config_set_nice(config: *mut pool_config_t, level: c_int) -> pool_status {
-    edit(config, |config| config.setup.set_nice(level))
+    edit(config, |config| config.fixed.set_nice(level))
 }
 
 /// Whether workers block every signal but those of their own faults, so that none steals one from a sigwait()
 /// thread. Processes that tasks start inherit that. By default they have the mask of the thread that makes the pool.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_config_set_block_signals(config: *mut pool_config_t, enabled: bool) -> pool_status {
-    edit(config, |config| Ok(replace(&mut config.setup.blocks_signals, enabled)))
+    edit(config, |config| Ok(replace(&mut config.fixed.blocks_signals, enabled)))
 }

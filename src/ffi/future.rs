@@ -1,14 +1,15 @@
 //! Futures.
 
-use super::adapter::adapt;
-use super::boundary::{Out, answer, handle, required, slice, status, work};
-use super::handles::{self, Kind, task};
+use super::boundary::{Out, answer, callable, handle, required, slice, status};
+use super::handles::{self, Kind, borrow};
 use super::status::pool_status;
 use super::types::{future_t, pool_drop, pool_runnable, pool_task_t};
 use crate::error::{Result, error};
-use crate::task::{
-    Body, Context, Handle, Listener, Local, Outcome, Patience, Pointer, Progress, Scope, Task, Work,
-};
+use crate::executor::with_preset_result;
+use crate::pool::wait::{Until, wait_for_future};
+use crate::task::{Callable, Ending, Future, Listener, Outcome, Progress, TaskFn};
+use crate::thread::{Callback, Deadline, Pointer, ThreadContext, UserData};
+use std::borrow::Cow;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
@@ -30,46 +31,65 @@ pub const FUTURE_FORKED: c_int = 7;
 /// Told that `future` is done. The future is lent for the call: retain it to keep it.
 pub type future_callback = Option<unsafe extern "C" fn(ctx: *mut c_void, future: *mut future_t)>;
 
+/// `read` is [`Future::outcome`] or [`Future::take_outcome`]. The clock is read only if the future is not done.
 #[inline(always)]
-fn get(local: &Local, future: *mut future_t, timeout: i64, take: bool, out: Out<*mut c_void>) -> Result {
-    match task(future)?.get(local, timeout, take)? {
-        Outcome::Value(result) => {
+fn get(
+    cx: &ThreadContext,
+    future: *mut future_t,
+    deadline: impl FnOnce() -> Deadline,
+    read: impl Fn(&Future) -> Option<Outcome>,
+    out: Out<*mut c_void>,
+) -> Result {
+    let future = borrow(future)?;
+    let mut outcome = read(&future);
+    if outcome.is_some() {
+        cx.spinner.note_progress();
+    } else {
+        wait_for_future(cx, &future, Until::Done, &deadline())?;
+        outcome = read(&future);
+    }
+    match outcome {
+        Some(Outcome::Value(result)) => {
             out.set(result.0);
             Ok(())
         }
-        Outcome::Failure { error, detail } => {
+        Some(Outcome::Failure { error, detail }) => {
             out.set(detail.0);
             Err(error!(Failed, "the task failed with error {i}", error))
         }
-        Outcome::Cancelled => Err(error!(Cancelled, "the task was cancelled")),
+        Some(Outcome::Cancelled) => Err(error!(Cancelled, "the task was cancelled")),
+        None => Err(error!(Invalid, "the future was released during this call")),
     }
 }
 
 /// Blocks until the future is done, and lends its result, or after POOL_FAILED its error detail. The loan lasts
-/// until the last release or a future_take(). A worker runs the task itself, and any that it awaits, if they are
-/// queued in its own pool.
+/// until the last release or a future_take(). A task that waits for its own pool's work never starves. Its worker
+/// runs the awaited task if that is still queued and nothing else holds or listens for it. Otherwise a spare thread
+/// runs what the wait depends on, while no worker is free.
 ///
 /// Returns POOL_OK, POOL_FAILED, POOL_CANCELLED, POOL_INTERRUPTED, POOL_DEADLOCK (from inside the task),
-/// POOL_NO_RESOURCES (no stack left to run it on), POOL_FORKED or POOL_INVALID.
+/// POOL_NO_RESOURCES (no stack or spare to run it on), POOL_FORKED or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn future_get(future: *mut future_t, result: *mut *mut c_void) -> pool_status {
-    status(|local| get(local, future, i64::MAX, false, Out::new(result)))
+    status(|cx| get(cx, future, || Deadline::NEVER, Future::outcome, Out::new(result)))
 }
 
-/// As future_get(), or POOL_TIMEOUT. With a limit, a worker never runs the task itself.
+/// As future_get(), or POOL_TIMEOUT. With a limit, a worker leaves the task to other threads.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn future_get_timeout(
     future: *mut future_t,
     timeout_ns: i64,
     result: *mut *mut c_void,
 ) -> pool_status {
-    status(|local| get(local, future, timeout_ns, false, Out::new(result)))
+    status(|cx| get(cx, future, || Deadline::after(timeout_ns), Future::outcome, Out::new(result)))
 }
 
 /// As future_get(), but the caller now owns `*result`, and later calls give NULL. `result` must not be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn future_take(future: *mut future_t, result: *mut *mut c_void) -> pool_status {
-    status(|local| get(local, future, i64::MAX, true, Out::new(result).required(&"result")?))
+    status(|cx| {
+        get(cx, future, || Deadline::NEVER, Future::take_outcome, Out::new(result).required(&"result")?)
+    })
 }
 
 /// Ends the future as cancelled. A task that has not started never will, and its `drop_ctx` is called on this
@@ -78,13 +98,14 @@ pub unsafe extern "C" fn future_take(future: *mut future_t, result: *mut *mut c_
 /// Returns true for the one call that ended the future; false if it was done, or for POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn future_cancel(future: *mut future_t, may_interrupt: bool) -> bool {
-    answer(false, |local| Ok(task(future)?.cancel(local, may_interrupt)))
+    let ending = if may_interrupt { Ending::Interrupted } else { Ending::Cancelled };
+    answer(false, |cx| Ok(borrow(future)?.end(cx, ending)))
 }
 
 /// As future_cancel(), but false, with no effect, if the task has started.
 #[unsafe(no_mangle)]
 pub extern "C" fn future_cancel_if_unstarted(future: *mut future_t) -> bool {
-    answer(false, |local| Ok(task(future)?.cancel_if_unstarted(local)))
+    answer(false, |cx| Ok(borrow(future)?.end_if_unstarted(cx, Ending::Cancelled)))
 }
 
 /// Interrupts a task that has been cancelled and is still running.
@@ -92,33 +113,35 @@ pub extern "C" fn future_cancel_if_unstarted(future: *mut future_t) -> bool {
 /// Returns false if it is not such a task, or for POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn future_interrupt(future: *mut future_t) -> bool {
-    answer(false, |local| Ok(task(future)?.interrupt(local)))
+    answer(false, |cx| Ok(borrow(future)?.interrupt(cx)))
 }
 
 /// Whether future_get() would return without waiting. True for POOL_INVALID too, so that a polling loop ends.
 #[unsafe(no_mangle)]
 pub extern "C" fn future_is_done(future: *mut future_t) -> bool {
-    answer(true, |_| Ok(task(future)?.is_done()))
+    answer(true, |_| {
+        Ok(!matches!(borrow(future)?.progress(), Progress::New | Progress::Queued | Progress::Running))
+    })
 }
 
 /// Whether it ended by a cancel. False for POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn future_is_cancelled(future: *mut future_t) -> bool {
-    answer(false, |_| Ok(task(future)?.progress() == Progress::Cancelled))
+    answer(false, |_| Ok(borrow(future)?.progress() == Progress::Cancelled))
 }
 
 /// What the task returned if it failed. Otherwise 0, as for POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn future_error(future: *mut future_t) -> c_int {
     answer(0, |_| {
-        Ok(if let Some(Outcome::Failure { error, .. }) = task(future)?.outcome(false) { error } else { 0 })
+        Ok(if let Some(Outcome::Failure { error, .. }) = borrow(future)?.outcome() { error } else { 0 })
     })
 }
 
 /// One of FUTURE_NEW to FUTURE_FORKED, or 0 for POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn future_state(future: *mut future_t) -> c_int {
-    answer(0, |_| Ok(task(future)?.progress() as c_int))
+    answer(0, |_| Ok(borrow(future)?.progress() as c_int))
 }
 
 /// A static name for such a state, such as "queued". Never NULL.
@@ -144,7 +167,14 @@ pub extern "C" fn future_state_name(state: c_int) -> *const std::ffi::c_char {
 /// POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn future_join(future: *mut future_t, timeout_ns: i64) -> pool_status {
-    status(|local| task(future)?.join(local, timeout_ns))
+    status(|cx| {
+        wait_for_future(
+            cx,
+            &*borrow(future)?,
+            Until::Stopped,
+            &Deadline::after(timeout_ns).ignoring_interrupts(),
+        )
+    })
 }
 
 /// Adds a reference, which the caller releases.
@@ -152,7 +182,7 @@ pub extern "C" fn future_join(future: *mut future_t, timeout_ns: i64) -> pool_st
 /// Returns POOL_OK, POOL_NO_RESOURCES (2,000,000 references) or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn future_retain(future: *mut future_t) -> pool_status {
-    status(|_| task(future)?.retain().map(|task| _ = task.into_token()))
+    status(|_| borrow(future)?.retain().map(|task| _ = task.into_token()))
 }
 
 /// Gives up a reference. The last drops the result. That does not wait, and does not cancel a task that a pool
@@ -161,16 +191,16 @@ pub extern "C" fn future_retain(future: *mut future_t) -> pool_status {
 /// Returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn future_release(future: *mut future_t) -> pool_status {
-    status(|local| release(local, future))
+    status(|cx| release(cx, future))
 }
 
 #[inline(always)]
-fn release(local: &Local, future: *mut future_t) -> Result {
+fn release(cx: &ThreadContext, future: *mut future_t) -> Result {
     if future.is_null() {
         return Ok(());
     }
-    let task = future_t::find(future, Task::named)?;
-    if task.release_one(local) { Ok(()) } else { future_t::find(future, |_| None) }
+    // SAFETY: the header has callers release only references that are theirs.
+    future_t::find(future, |token| unsafe { Future::release_token(cx, token) }.then_some(()))
 }
 
 /// As future_get_timeout() for each of `count` futures in order, within one time limit, for a language in which each
@@ -184,26 +214,31 @@ pub unsafe extern "C" fn future_get_batch(
     results: *mut *mut c_void,
     succeeded: *mut usize,
 ) -> pool_status {
-    let (succeeded, patience) = (Out::new(succeeded), Patience::of(timeout_ns));
-    status(|local| {
+    let (succeeded, deadline) = (Out::new(succeeded), Deadline::after(timeout_ns));
+    status(|cx| {
         let results = Out::array(results, count)?;
-        slice(futures, count, &"futures")?.iter().enumerate().try_for_each(|(index, &future)| {
-            task(future)?.await_done(local, &patience)?;
-            get(local, future, 0, false, results(index)).map(|()| succeeded.set(index + 1))
-        })
+        for (index, &future) in slice(futures, count, &"futures")?.iter().enumerate() {
+            get(cx, future, || deadline, Future::outcome, results(index))?;
+            succeeded.set(index + 1);
+        }
+        Ok(())
     })
 }
 
 /// As future_release() for each of `count` futures. It releases all that it can, and returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn future_release_batch(futures: *const *mut future_t, count: usize) -> pool_status {
-    status(|local| {
+    status(|cx| {
         let mut result = Ok(());
-        slice(futures, count, &"futures")?
-            .iter()
-            .for_each(|&future| result = result.and(release(local, future)));
+        for &future in slice(futures, count, &"futures")? {
+            result = result.and(release(cx, future));
+        }
         result
     })
+}
+
+fn new(cx: &ThreadContext, callable: Callable) -> Result<Future> {
+    Future::new(cx, || callable)
 }
 
 /// Makes a future that belongs to no pool, for future_run() or pool_execute_future(). The caller releases it.
@@ -212,7 +247,7 @@ pub unsafe extern "C" fn future_release_batch(futures: *const *mut future_t, cou
 #[must_use]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn future_new(task: *const pool_task_t) -> *mut future_t {
-    handle(|local| Handle::new(local, work(task)?).map(handles::future))
+    handle(|cx| new(cx, callable(task)?).map(handles::give))
 }
 
 /// As future_new(), for the kind of task that pool_submit_runnable() takes.
@@ -225,9 +260,10 @@ pub unsafe extern "C" fn future_new_runnable(
     result: *mut c_void,
     drop_result: pool_drop,
 ) -> *mut future_t {
-    handle(|local| {
-        adapt((function, ctx, drop_ctx), (result, drop_result), |work| Handle::new(local, work))
-            .map(handles::future)
+    handle(|cx| {
+        let runnable = Callback::new(required(function, &"function")?, ctx);
+        with_preset_result(runnable, (ctx, drop_ctx), (result, drop_result), |callable| new(cx, callable))
+            .map(handles::give)
     })
 }
 
@@ -235,8 +271,8 @@ pub unsafe extern "C" fn future_new_runnable(
 #[must_use]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn future_new_promise(drop_result: pool_drop) -> *mut future_t {
-    handle(|local| {
-        Handle::new(local, Work::new(Body::Missing, null_mut(), None, drop_result)).map(handles::future)
+    handle(|cx| {
+        new(cx, Callable::new(TaskFn::Callable(None), null_mut(), None, drop_result)).map(handles::give)
     })
 }
 
@@ -246,7 +282,7 @@ pub unsafe extern "C" fn future_new_promise(drop_result: pool_drop) -> *mut futu
 /// that has no input yet).
 #[unsafe(no_mangle)]
 pub extern "C" fn future_run(future: *mut future_t) -> pool_status {
-    status(|local| task(future)?.share().run(local))
+    status(|cx| borrow(future)?.run(cx))
 }
 
 /// Runs the function on this thread, drops its result, and leaves the future new. A failure ends the future.
@@ -255,7 +291,7 @@ pub extern "C" fn future_run(future: *mut future_t) -> pool_status {
 /// promise or a queued task).
 #[unsafe(no_mangle)]
 pub extern "C" fn future_run_and_reset(future: *mut future_t) -> bool {
-    answer(false, |local| task(future)?.share().run_and_reset(local, Scope::NONE, None))
+    answer(false, |cx| borrow(future)?.run_and_reset(cx))
 }
 
 /// Ends the future with `result`, which it then owns like any other. A task that has not started never will;
@@ -264,15 +300,15 @@ pub extern "C" fn future_run_and_reset(future: *mut future_t) -> bool {
 /// Returns false, and `result` stays the caller's, if the future was done, or for POOL_INVALID.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn future_complete(future: *mut future_t, result: *mut c_void) -> bool {
-    answer(false, |local| Ok(task(future)?.complete(local, Pointer(result), 0)))
+    answer(false, |cx| Ok(borrow(future)?.end(cx, Ending::Value(Pointer(result)))))
 }
 
 /// As future_complete(), with a failure. An `error` of 0 is POOL_INVALID.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn future_fail(future: *mut future_t, error: c_int, detail: *mut c_void) -> bool {
-    answer(false, |local| match (task(future)?, error) {
+    answer(false, |cx| match (borrow(future)?, error) {
         (_, 0) => Err(error!(Invalid, "error is 0, which means success")),
-        (task, _) => Ok(task.complete(local, Pointer(detail), error)),
+        (task, _) => Ok(task.end(cx, Ending::Failure { error, detail: Pointer(detail) })),
     })
 }
 
@@ -287,18 +323,18 @@ pub unsafe extern "C" fn future_on_done(
     ctx: *mut c_void,
     drop_ctx: pool_drop,
 ) -> pool_status {
-    status(|local| {
-        let (task, callback) = (task(future)?, required(callback, &"callback")?);
-        task.check_not_forked()?;
-        let listener = Listener::new(local, || {
-            let context = Context::new(ctx, drop_ctx);
-            move |local: &Local, task: Handle| {
-                callback(context.get(), future_t::handle(task.token()));
+    status(|cx| {
+        let (future, callback) = (borrow(future)?, required(callback, &"callback")?);
+        future.check_not_forked()?;
+        let listener = Listener::new(cx, || {
+            let context = UserData::new(ctx, drop_ctx);
+            move |_: &ThreadContext, future: Cow<'_, Future>| {
+                callback(context.get(), future_t::handle(future.token()));
+                // The context may use the result, which the future's release can drop.
                 drop(context);
-                task.release(local);
             }
         })?;
-        task.listen(local, listener);
+        future.listen(cx, listener);
         Ok(())
     })
 }

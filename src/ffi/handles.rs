@@ -1,10 +1,16 @@
 //! Handles: tokens with their kind in the top four bits, dressed as pointers.
 
-use super::types::future_t;
+use super::types::{
+    future_t, pool_completions_t, pool_config_t, pool_group_t, pool_job_t, pool_t, pool_thread_t,
+};
+use crate::compose::{GROUPS, Group, SERVICES, Service};
 use crate::error::{Error, Result, Template, error};
-use crate::sync::fork;
-use crate::sync::table::{Pin, Table, Token};
-use crate::task::{Handle, Task};
+use crate::executor::CompletionService;
+use crate::pool::Config;
+use crate::sync::fork::{ForkSafeMutex, ProcessLocal};
+use crate::sync::table::{Pinned, Table, Token};
+use crate::task::Future;
+use crate::thread::ThreadRef;
 use std::mem::ManuallyDrop;
 use std::ptr::without_provenance_mut;
 
@@ -20,10 +26,16 @@ pub trait Kind: Sized {
         without_provenance_mut((Self::TAG << Token::BITS | token.0) as usize)
     }
 
+    /// What a handle of this kind holds. For any other it is a number that no token equals.
+    #[inline(always)]
+    fn token(handle: *const Self) -> Token {
+        Token(handle.addr() as u64 ^ Self::TAG << Token::BITS)
+    }
+
     #[inline(always)]
     fn find<T>(handle: *const Self, look_up: impl FnOnce(Token) -> Option<T>) -> Result<T> {
-        let token = handle.addr() as u64 ^ Self::TAG << Token::BITS;
-        let found = if token >> Token::BITS == 0 { look_up(Token(token)) } else { None };
+        let token = Self::token(handle);
+        let found = if token.0 >> Token::BITS == 0 { look_up(token) } else { None };
         found.ok_or_else(|| invalid(handle.addr() as u64, Self::TAG).about(Self::NAME))
     }
 }
@@ -37,49 +49,17 @@ fn invalid(handle: u64, tag: u64) -> Error {
     }
 }
 
+/// The caller's reference, lent for the call.
+#[inline(always)]
+pub fn borrow(future: *const future_t) -> Result<ManuallyDrop<Future>> {
+    // SAFETY: the header has callers keep their reference until the call has returned.
+    future_t::find(future, |token| unsafe { Future::borrow(token) })
+}
+
+/// Gives the reference to the caller.
 #[inline]
-pub fn task(future: *const future_t) -> Result<Task> {
-    future_t::find(future, Task::held)
-}
-
-#[inline]
-pub fn future(task: Handle) -> *mut future_t {
-    future_t::handle(task.into_token())
-}
-
-/// A value that a forked child must neither use nor drop.
-pub struct Mortal<T> {
-    generation: u32,
-    value: ManuallyDrop<T>,
-}
-
-impl<T> Mortal<T> {
-    pub fn new(value: T) -> Mortal<T> {
-        Mortal { generation: fork::generation(), value: ManuallyDrop::new(value) }
-    }
-
-    #[inline]
-    pub fn get(&self) -> Result<&T> {
-        if self.generation == fork::generation() {
-            Ok(&self.value)
-        } else {
-            Err(error!(Forked, "the handle belongs to the parent process"))
-        }
-    }
-
-    /// For reading only what a fork cannot leave half changed.
-    pub fn remains(&self) -> &T {
-        &self.value
-    }
-}
-
-impl<T> Drop for Mortal<T> {
-    fn drop(&mut self) {
-        if self.get().is_ok() {
-            // SAFETY: it is not used again.
-            unsafe { ManuallyDrop::drop(&mut self.value) };
-        }
-    }
+pub fn give(future: Future) -> *mut future_t {
+    future_t::handle(future.into_token())
 }
 
 /// A kind whose objects are kept in a table.
@@ -89,44 +69,59 @@ pub trait Stored: Kind {
     fn table() -> &'static Table<Self::Value>;
 
     /// `make` is not called if there is no memory.
-    fn store(make: impl FnOnce(*mut Self) -> Result<Self::Value>) -> Result<*mut Self> {
-        Self::table().insert(|token| make(Self::handle(token))).map(Self::handle)
+    fn store(make: impl FnOnce() -> Result<Self::Value>) -> Result<*mut Self> {
+        Self::table().insert(None, |_| make()).map(Self::handle)
     }
 
-    fn pin(handle: *const Self) -> Result<Pin<'static, Self::Value>> {
+    fn pin(handle: *const Self) -> Result<Pinned<Self::Value>> {
         Self::find(handle, |token| Self::table().pin(token))
     }
 
+    /// The value without the pin that would make all callers write to one cache line.
+    ///
+    /// # Safety
+    /// The handle is not freed while the result is in use.
+    #[inline(always)]
+    unsafe fn peek<'a>(handle: *const Self) -> Result<&'a Self::Value> {
+        Self::find(handle, |token| Self::table().peek(token))
+    }
+
     /// Makes the handle stale, and returns the value for its last use. Nothing for NULL.
-    fn remove(handle: *const Self) -> Result<Option<Pin<'static, Self::Value>>> {
-        let removed = || Self::find(handle, |token| Self::table().pin(token).filter(Pin::remove));
-        (!handle.is_null()).then(removed).transpose()
+    fn remove(handle: *const Self) -> Result<Option<Pinned<Self::Value>>> {
+        if handle.is_null() {
+            return Ok(None);
+        }
+        let table = Self::table();
+        Self::find(handle, |token| table.pin(token).filter(|_| table.remove(None, token))).map(Some)
     }
 }
 
-/// `kind!(pool_t, 1, "pool")`, with a type after the name if its objects are kept in a table.
+/// `kind!(pool_t, 1, "pool")`, followed by its table and the type of its values if it has those.
 macro_rules! kind {
-    ($type:ty, $tag:literal, $name:literal $(, $value:ty)?) => {
-        impl $crate::ffi::handles::Kind for $type {
+    ($type:ty, $tag:literal, $name:literal $(, $table:ident: $value:ty)?) => {
+        impl Kind for $type {
             const TAG: u64 = $tag;
-            const NAME: $crate::error::Template = &$name;
+            const NAME: Template = &$name;
         }
-        $(impl $crate::ffi::handles::Stored for $type {
+        $(impl Stored for $type {
             type Value = $value;
 
             #[inline]
-            fn table() -> &'static $crate::sync::table::Table<$value> {
-                static TABLE: $crate::sync::table::Table<$value> = $crate::sync::table::Table::new();
-                &TABLE
+            fn table() -> &'static Table<$value> {
+                &$table
             }
         })?
     };
 }
 
-kind!(super::types::pool_t, 1, "pool", super::service::Service);
+static CONFIGS: Table<ForkSafeMutex<Config>> = Table::new();
+static THREADS: Table<ProcessLocal<ThreadRef>> = Table::new();
+static COMPLETIONS: Table<ProcessLocal<CompletionService>> = Table::new();
+
+kind!(pool_t, 1, "pool", SERVICES: Service);
 kind!(future_t, 2, "future");
-kind!(super::types::pool_config_t, 3, "config", fork::Heirloom<crate::pool::Config>);
-kind!(super::types::pool_job_t, 4, "job");
-kind!(super::types::pool_thread_t, 5, "thread", Mortal<crate::task::ThreadRef>);
-kind!(super::types::pool_completions_t, 6, "completions", Mortal<crate::executor::Completions>);
-kind!(super::types::pool_group_t, 7, "group");
+kind!(pool_config_t, 3, "config", CONFIGS: ForkSafeMutex<Config>);
+kind!(pool_job_t, 4, "job");
+kind!(pool_thread_t, 5, "thread", THREADS: ProcessLocal<ThreadRef>);
+kind!(pool_completions_t, 6, "completions", COMPLETIONS: ProcessLocal<CompletionService>);
+kind!(pool_group_t, 7, "group", GROUPS: ProcessLocal<Group>);

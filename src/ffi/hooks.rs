@@ -6,11 +6,12 @@ use super::job::{pool_rejection_handler, rejection_handler};
 use super::status::{POOL_CANCELLED, POOL_FAILED, POOL_OK, pool_status};
 use super::types::{pool_config_t, pool_drop, pool_runnable};
 use crate::pool::Config;
-use crate::task::{Exit, Hook, Pointer};
+use crate::task::Exit;
+use crate::thread::{Hook, Pointer};
 use std::ffi::{c_int, c_void};
 use std::mem::replace;
 
-/// Called on a worker, with its pool_worker_index().
+/// Called on a worker, with its pool_worker_index(), and on a spare thread with SIZE_MAX.
 pub type pool_worker_hook = Option<unsafe extern "C" fn(ctx: *mut c_void, index: usize)>;
 
 /// Told how a task ended: POOL_OK, POOL_CANCELLED, or POOL_FAILED with what the task returned.
@@ -48,7 +49,7 @@ pub unsafe extern "C" fn pool_config_on_worker_start(
 ) -> pool_status {
     set(
         config,
-        |config| &mut config.setup.on_start,
+        |config| &mut config.fixed.on_start,
         (hook, ctx, drop_ctx),
         |hook, ctx, index| hook(ctx, index),
     )
@@ -65,7 +66,7 @@ pub unsafe extern "C" fn pool_config_on_worker_stop(
 ) -> pool_status {
     set(
         config,
-        |config| &mut config.setup.on_stop,
+        |config| &mut config.fixed.on_stop,
         (hook, ctx, drop_ctx),
         |hook, ctx, index| hook(ctx, index),
     )
@@ -79,7 +80,7 @@ pub unsafe extern "C" fn pool_config_before_task(
     ctx: *mut c_void,
     drop_ctx: pool_drop,
 ) -> pool_status {
-    set(config, |config| &mut config.setup.before, (hook, ctx, drop_ctx), |hook, ctx, ()| hook(ctx))
+    set(config, |config| &mut config.fixed.before, (hook, ctx, drop_ctx), |hook, ctx, ()| hook(ctx))
 }
 
 /// As pool_config_on_worker_start(), after each such task. Its outcome is visible by then.
@@ -92,7 +93,7 @@ pub unsafe extern "C" fn pool_config_after_task(
 ) -> pool_status {
     set(
         config,
-        |config| &mut config.setup.after,
+        |config| &mut config.fixed.after,
         (hook, ctx, drop_ctx),
         |hook, ctx, (exit, error)| match exit {
             Exit::Completed => hook(ctx, POOL_OK, 0),
@@ -111,7 +112,7 @@ pub unsafe extern "C" fn pool_config_on_terminated(
     ctx: *mut c_void,
     drop_ctx: pool_drop,
 ) -> pool_status {
-    set(config, |config| &mut config.setup.on_terminated, (hook, ctx, drop_ctx), |hook, ctx, ()| hook(ctx))
+    set(config, |config| &mut config.fixed.on_terminated, (hook, ctx, drop_ctx), |hook, ctx, ()| hook(ctx))
 }
 
 /// As pool_config_on_worker_start(), for each task that failed and whose future is released without a get, take
@@ -123,7 +124,7 @@ pub unsafe extern "C" fn pool_config_on_unread_failure(
     ctx: *mut c_void,
     drop_ctx: pool_drop,
 ) -> pool_status {
-    let slot: fn(&mut Config) -> &mut _ = |config| &mut config.setup.on_unread_failure;
+    let slot: fn(&mut Config) -> &mut _ = |config| &mut config.fixed.on_unread_failure;
     set(config, slot, (hook, ctx, drop_ctx), |hook, ctx, (error, Pointer(detail))| hook(ctx, error, detail))
 }
 

@@ -2,13 +2,14 @@
 
 use super::boundary::{Out, handle, hook, required, status};
 use super::handles::{self, Kind, Stored};
-use super::service::{Service, executor, with_scheduler};
+use super::service::{executor, with_scheduler};
 use super::status::{POOL_OK, pool_status};
 use super::types::{future_t, pool_drop, pool_job_t, pool_t};
+use crate::compose::Service;
 use crate::error::{Error, Result, Status};
-use crate::executor::{Delegate, Executor, Terms};
-use crate::pool::Rejection;
-use crate::task::{Handle, Offer, Task};
+use crate::pool::{Rejection, SubmitOptions};
+use crate::sync::table::Token;
+use crate::task::{Command, Ending, Future};
 use std::ffi::c_void;
 
 /// Offered a task, on the submitting thread. POOL_OK means that it has ended the job or now owns it. Any other
@@ -22,11 +23,10 @@ pub type pool_rejection_handler =
 /// Given a job, which it now owns.
 pub type pool_job_receiver = Option<unsafe extern "C" fn(ctx: *mut c_void, job: *mut pool_job_t)>;
 
-fn offer(task: Handle, callback: impl FnOnce(*mut pool_job_t) -> pool_status) -> Result {
-    let lent = *task;
-    let code = callback(pool_job_t::handle(task.lend()));
+fn offer(job: Token, callback: impl FnOnce(*mut pool_job_t) -> pool_status) -> Result {
+    let code = callback(pool_job_t::handle(job));
     // A callback that has ended the job has accepted the task, whatever it says.
-    if code == POOL_OK || lent.end_loan().is_none() {
+    if code == POOL_OK || Command::of_job(job).is_none() {
         return Ok(());
     }
     let status = Status::from_code(code).filter(|&status| status != Status::Invalid).unwrap_or(Status::Full);
@@ -43,14 +43,13 @@ pub(super) unsafe fn rejection_handler(
     drop: pool_drop,
 ) -> Result<Rejection> {
     let handler = required(handler, &"handler")?;
-    let call = move |ctx, (task, reason): (Handle, Status)| {
-        offer(task, |job| handler(ctx, job, reason as pool_status))
-    };
+    let call =
+        move |ctx, (job, reason): (Token, Status)| offer(job, |job| handler(ctx, job, reason as pool_status));
     hook(ctx, drop, call).map(Rejection::Handler)
 }
 
-fn end_loan(job: *mut pool_job_t) -> Result<Handle> {
-    pool_job_t::find(job, |token| Task::named(token)?.end_loan())
+fn end_loan(job: *mut pool_job_t) -> Result<Command> {
+    pool_job_t::find(job, Command::of_job)
 }
 
 /// Makes an executor of the caller's, such as an event loop, usable wherever tasks are handed to a pool. Calls
@@ -67,8 +66,8 @@ pub unsafe extern "C" fn pool_wrap_executor(
 ) -> *mut pool_t {
     handle(|_| {
         let execute = required(execute, &"execute")?;
-        let call = move |ctx, task| offer(task, |job| execute(ctx, job));
-        pool_t::store(|_| Ok(Service::Delegate(Delegate(hook(ctx, drop_ctx, call)?))))
+        let call = move |ctx, job| offer(job, |job| execute(ctx, job));
+        pool_t::store(|| Ok(Service::Delegate(hook(ctx, drop_ctx, call)?)))
     })
 }
 
@@ -83,10 +82,14 @@ pub unsafe extern "C" fn pool_shutdown_and_drain(
     receive: pool_job_receiver,
     ctx: *mut c_void,
 ) -> pool_status {
-    status(|local| {
+    status(|cx| {
         let receive = required(receive, &"receive")?;
-        with_scheduler(local, pool, |pool| {
-            pool.drain(local, |task| receive(ctx, pool_job_t::handle(task.lend())))
+        with_scheduler(cx, pool, |pool| {
+            pool.drain(cx, |command| {
+                if let Some(future) = command.into_future() {
+                    receive(ctx, pool_job_t::handle(future.into_job()));
+                }
+            })
         })
     })
 }
@@ -96,17 +99,18 @@ pub unsafe extern "C" fn pool_shutdown_and_drain(
 /// Returns POOL_OK (however the task ended), POOL_FORKED or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_job_run(job: *mut pool_job_t) -> pool_status {
-    status(|local| end_loan(job)?.run(local))
+    status(|cx| end_loan(job)?.future(cx)?.run(cx))
 }
 
 /// Cancels the task and ends the job. Returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_job_cancel(job: *mut pool_job_t) -> pool_status {
-    status(
-        |local| {
-            if job.is_null() { Ok(()) } else { end_loan(job).map(|task| _ = task.cancel_if_unstarted(local)) }
-        },
-    )
+    status(|cx| {
+        if !job.is_null() {
+            end_loan(job)?.future(cx)?.end_if_unstarted(cx, Ending::Cancelled);
+        }
+        Ok(())
+    })
 }
 
 /// Hands the task to `pool`, which ends the job. If that is refused, the job is still the caller's.
@@ -114,9 +118,13 @@ pub extern "C" fn pool_job_cancel(job: *mut pool_job_t) -> pool_status {
 /// Returns as pool_execute_future() does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_execute_job(pool: *mut pool_t, job: *mut pool_job_t) -> pool_status {
-    status(|local| {
-        let (executor, task) = (executor(pool)?, end_loan(job)?);
-        executor.execute_on(local, Offer::Known(*task), &Terms::USUAL).inspect_err(|_| _ = task.lend())
+    status(|cx| {
+        let (executor, mut command) = (executor(cx, pool)?, end_loan(job)?);
+        let result = executor.execute(cx, &mut command, &SubmitOptions::USUAL);
+        if result.is_err() {
+            command.lend(cx)?;
+        }
+        result
     })
 }
 
@@ -127,7 +135,7 @@ pub unsafe extern "C" fn pool_execute_job(pool: *mut pool_t, job: *mut pool_job_
 pub unsafe extern "C" fn pool_job_future(job: *mut pool_job_t, future: *mut *mut future_t) -> pool_status {
     status(|_| {
         let out = Out::new(future).required(&"future")?;
-        let task = pool_job_t::find(job, |token| Task::named(token).filter(|task| task.is_lent()))?;
-        task.retain().map(|task| out.set(handles::future(task)))
+        let task = pool_job_t::find(job, |token| Future::borrow(token).filter(|_| Command::is_job(token)))?;
+        task.retain().map(|task| out.set(handles::give(task)))
     })
 }

@@ -6,16 +6,17 @@
 //! No export calls another, since the host may have a symbol of the same name.
 #![allow(unsafe_code, unsafe_op_in_unsafe_fn, non_camel_case_types)]
 
-mod adapter;
 mod boundary;
-mod chain;
 mod completions;
 mod config;
+mod continuation;
 mod future;
 mod group;
 mod handles;
 mod hooks;
 mod job;
+mod observe;
+mod parallel;
 mod pool;
 mod service;
 mod small;
@@ -25,4 +26,3 @@ mod thread;
 mod timers;
 mod tuning;
 mod types;
-mod view;

@@ -2,17 +2,16 @@
 
 use super::boundary::{Out, answer, handle, status};
 use super::handles::{Kind, Stored};
-use super::service::{Lineage, Service, command, with_pool};
+use super::service::{command, with_pool};
 use super::status::pool_status;
 use super::types::{pool_config_t, pool_t};
-use crate::compose::Scheduler;
+use crate::compose::{ScheduledExecutor, Service};
 use crate::error::Result;
-use crate::pool::{Config, Pool, RunState};
-use crate::sync::table::Token;
-use crate::task::Local;
+use crate::pool::{Config, RunState};
+use crate::thread::ThreadContext;
 
-fn open(local: &Local, config: Config) -> Result<*mut pool_t> {
-    pool_t::store(|_| Lineage::new(|| Pool::new(local, config)).map(Service::Pool))
+fn open(cx: &ThreadContext, config: Config) -> Result<*mut pool_t> {
+    Service::open_pool(cx, config).map(pool_t::handle)
 }
 
 /// Makes a pool of `threads` workers, started on demand, with an unbounded queue. 0 means as many as the
@@ -22,14 +21,14 @@ fn open(local: &Local, config: Config) -> Result<*mut pool_t> {
 #[must_use]
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_new(threads: usize) -> *mut pool_t {
-    handle(|local| open(local, Config::fixed(threads)?))
+    handle(|cx| open(cx, Config::fixed(threads)?))
 }
 
 /// As pool_new(1): tasks run one at a time, in order.
 #[must_use]
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_new_single() -> *mut pool_t {
-    handle(|local| open(local, Config::fixed(1)?))
+    handle(|cx| open(cx, Config::fixed(1)?))
 }
 
 /// As pool_new(), but with no queue: it adds a worker whenever none is free, and a worker leaves after 60
@@ -37,7 +36,7 @@ pub extern "C" fn pool_new_single() -> *mut pool_t {
 #[must_use]
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_new_cached() -> *mut pool_t {
-    handle(|local| open(local, Config::cached()?))
+    handle(|cx| open(cx, Config::cached()?))
 }
 
 /// Makes a pool from a copy of `config`. The caller frees `*pool` with pool_free().
@@ -46,10 +45,10 @@ pub extern "C" fn pool_new_cached() -> *mut pool_t {
 /// POOL_NO_RESOURCES.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_new_with(config: *const pool_config_t, pool: *mut *mut pool_t) -> pool_status {
-    status(|local| {
+    status(|cx| {
         let out = Out::new(pool).required(&"pool")?;
         let config = pool_config_t::pin(config)?.with(|config| config.clone());
-        open(local, config).map(|pool| out.set(pool))
+        open(cx, config).map(|pool| out.set(pool))
     })
 }
 
@@ -58,7 +57,7 @@ pub unsafe extern "C" fn pool_new_with(config: *const pool_config_t, pool: *mut 
 /// Returns POOL_OK, POOL_TIMEOUT, POOL_INTERRUPTED, POOL_DEADLOCK (on one of its workers) or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_wait_idle(pool: *mut pool_t, timeout_ns: i64) -> pool_status {
-    status(|local| with_pool(local, pool, |pool| pool.wait_idle(local, timeout_ns)))
+    status(|cx| with_pool(cx, pool, |pool| pool.wait_idle(cx, timeout_ns)))
 }
 
 /// Refuses new tasks from now on, and lets the accepted ones run. Periodic ones are cancelled.
@@ -66,7 +65,7 @@ pub extern "C" fn pool_wait_idle(pool: *mut pool_t, timeout_ns: i64) -> pool_sta
 /// Returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_shutdown(pool: *mut pool_t) -> pool_status {
-    command(pool, Scheduler::shutdown)
+    command(pool, ScheduledExecutor::shutdown)
 }
 
 /// Refuses new tasks, interrupts the running ones, and cancels the queued ones, whose callbacks and drops run
@@ -75,7 +74,7 @@ pub extern "C" fn pool_shutdown(pool: *mut pool_t) -> pool_status {
 /// Returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_shutdown_now(pool: *mut pool_t) -> pool_status {
-    command(pool, Scheduler::shutdown_now)
+    command(pool, ScheduledExecutor::shutdown_now)
 }
 
 /// Blocks until the pool has been shut down and its last task and hook have returned.
@@ -84,26 +83,26 @@ pub extern "C" fn pool_shutdown_now(pool: *mut pool_t) -> pool_status {
 /// POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_await_termination(pool: *mut pool_t, timeout_ns: i64) -> pool_status {
-    status(|local| with_pool(local, pool, |pool| pool.await_termination(local, timeout_ns)))
+    status(|cx| with_pool(cx, pool, |pool| pool.await_termination(cx, timeout_ns)))
 }
 
 /// Keeps workers from starting queued tasks until pool_resume() or pool_free(), also after a shutdown. Running tasks
-/// go on, and may still run the subtasks that they wait for. New tasks are queued as far as there is room.
+/// go on, and so does the work that they wait for. New tasks are queued as far as there is room.
 ///
 /// Returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_pause(pool: *mut pool_t) -> pool_status {
-    command(pool, |scheduler, local| scheduler.pool.set_paused(local, true))
+    command(pool, |scheduler, cx| scheduler.pool.set_paused(cx, true))
 }
 
 /// Undoes any number of calls of pool_pause(). Returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_resume(pool: *mut pool_t) -> pool_status {
-    command(pool, |scheduler, local| scheduler.pool.set_paused(local, false))
+    command(pool, |scheduler, cx| scheduler.pool.set_paused(cx, false))
 }
 
 fn is_in(pool: *mut pool_t, states: impl std::ops::RangeBounds<RunState>) -> bool {
-    answer(false, |local| with_pool(local, pool, |pool| Ok(states.contains(&pool.run_state()))))
+    answer(false, |cx| with_pool(cx, pool, |pool| Ok(states.contains(&pool.run_state()))))
 }
 
 /// Whether the pool has been shut down, in any way. False for POOL_INVALID.
@@ -132,17 +131,5 @@ pub extern "C" fn pool_is_terminated(pool: *mut pool_t) -> bool {
 /// Returns POOL_OK or POOL_INVALID (also for a second call).
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_free(pool: *mut pool_t) -> pool_status {
-    status(|local| match (!pool.is_null()).then(|| pool_t::pin(pool)).transpose()?.as_deref() {
-        Some(Service::Pool(lineage)) => {
-            lineage.current(local)?.free(local, Some((forget, pool_t::find(pool, Some)?)))
-        }
-        _ => pool_t::remove(pool).map(drop),
-    })
-}
-
-fn forget(token: Token) {
-    let pool = pool_t::handle(token);
-    // First, since a deadline's callbacks may be using the handle without a pin.
-    command(pool, |scheduler, _| scheduler.end_timers());
-    let _ = pool_t::remove(pool);
+    status(|cx| if pool.is_null() { Ok(()) } else { pool_t::pin(pool)?.free(cx, pool_t::token(pool)) })
 }

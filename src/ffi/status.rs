@@ -1,6 +1,6 @@
 //! Statuses, messages and the version.
 
-use crate::task::Local;
+use crate::thread::ThreadContext;
 use std::ffi::{CStr, c_char};
 use std::fmt::Write;
 
@@ -54,19 +54,19 @@ fn describe(status: pool_status) -> &'static CStr {
 /// always sets this, to POOL_OK too.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_last_error() -> pool_status {
-    Local::with(|local| local.last_error.get().map_or(POOL_OK, |error| error.status as pool_status))
+    ThreadContext::with(|cx| cx.last_error.get().map_or(POOL_OK, |error| error.status as pool_status))
 }
 
 /// The same in words, naming the argument and its value. The library owns the text, which lasts until this
 /// thread's next call. Never NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_last_message() -> *const c_char {
-    Local::with(|local| {
-        let Some(error) = local.last_error.get() else { return describe(POOL_OK).as_ptr() };
-        let mut message = local.message.borrow_mut();
+    ThreadContext::with(|cx| {
+        let Some(error) = cx.last_error.get() else { return describe(POOL_OK).as_ptr() };
+        let mut message = cx.message.borrow_mut();
         message.clear();
         // Far more than any template and its values need.
-        let has_room = local.require_own_thread().is_ok() && message.try_reserve(512).is_ok();
+        let has_room = cx.require_own_thread().is_ok() && message.try_reserve(512).is_ok();
         if has_room && write!(message, "{error}\0").is_ok() {
             message.as_ptr().cast()
         } else {

@@ -1,31 +1,41 @@
 //! Handing tasks to a pool.
 
-use super::adapter::adapt;
-use super::boundary::{Out, handle, required, slice, status, work, works};
-use super::handles::{self, Stored};
-use super::service::executor;
+use super::boundary::{Out, callable, callables, handle, required, slice, status};
+use super::handles;
+use super::service::{executor, with_executor};
 use super::status::pool_status;
 use super::types::{future_t, pool_callable, pool_drop, pool_runnable, pool_t, pool_task_t};
 use crate::error::{Result, error};
-use crate::executor::{
-    Executor, Terms, execute_all, invoke_all, invoke_any, submit, submit_all, submit_and_forget, submit_by,
-};
-use crate::task::{Body, Local, Offer, Progress, Runnable, Work};
+use crate::executor::{invoke_all, invoke_any, with_preset_result};
+use crate::pool::SubmitOptions;
+use crate::task::{Callable, Command, Future, Progress, TaskFn};
+use crate::thread::{Callback, ThreadContext};
 use std::ffi::c_void;
 
 #[inline(always)]
 unsafe fn execute(
-    local: &Local,
+    cx: &ThreadContext,
     pool: *mut pool_t,
     function: pool_runnable,
     ctx: *mut c_void,
     drop: pool_drop,
 ) -> Result {
-    let (executor, function) = (executor(pool)?, required(function, &"function")?);
-    match drop {
-        None => executor.execute(local, Offer::Bare(Runnable::new(function, ctx))),
-        Some(_) => submit_and_forget(executor, local, Work::new(Body::Runnable(function), ctx, drop, None)),
+    let (executor, function) = (executor(cx, pool)?, required(function, &"function")?);
+    let command = Command::bare(cx, Callable::new(TaskFn::Runnable(function), ctx, drop, None))?;
+    if let Some(future) = executor.execute_new(cx, command, &SubmitOptions::USUAL)? {
+        future.release(cx);
     }
+    Ok(())
+}
+
+#[inline(always)]
+unsafe fn submit(
+    cx: &ThreadContext,
+    pool: *mut pool_t,
+    task: *const pool_task_t,
+    priority: i32,
+) -> Result<Future> {
+    executor(cx, pool)?.submit(cx, callable(task)?, &SubmitOptions { priority, ..SubmitOptions::USUAL })
 }
 
 /// Runs `function(ctx)` on the pool, with no future. If the pool has no room its rejection policy decides,
@@ -39,7 +49,7 @@ pub unsafe extern "C" fn pool_execute(
     function: pool_runnable,
     ctx: *mut c_void,
 ) -> pool_status {
-    status(|local| execute(local, pool, function, ctx, None))
+    status(|cx| execute(cx, pool, function, ctx, None))
 }
 
 /// As pool_execute(). If the task is accepted, `drop_ctx` is called once it has run or can no longer start.
@@ -50,7 +60,7 @@ pub unsafe extern "C" fn pool_execute_full(
     ctx: *mut c_void,
     drop_ctx: pool_drop,
 ) -> pool_status {
-    status(|local| execute(local, pool, function, ctx, drop_ctx))
+    status(|cx| execute(cx, pool, function, ctx, drop_ctx))
 }
 
 /// As pool_execute(), for a task with an outcome. The caller releases the future with future_release().
@@ -64,7 +74,7 @@ pub unsafe extern "C" fn pool_submit(
     ctx: *mut c_void,
 ) -> *mut future_t {
     let task = pool_task_t { function, ctx, drop_ctx: None, drop_result: None };
-    handle(|local| submit(executor(pool)?, local, work(&task)?).map(handles::future))
+    handle(|cx| submit(cx, pool, &task, 0).map(handles::give))
 }
 
 /// As pool_submit(), with the drops of a pool_task_t. The caller releases `*future`.
@@ -80,9 +90,7 @@ pub unsafe extern "C" fn pool_submit_full(
     future: *mut *mut future_t,
 ) -> pool_status {
     let (task, out) = (pool_task_t { function, ctx, drop_ctx, drop_result }, Out::new(future));
-    status(|local| {
-        submit(executor(pool)?, local, work(&task)?).map(|task| out.set_with(|| handles::future(task)))
-    })
+    status(|cx| submit(cx, pool, &task, 0).map(|task| out.set_with(|| handles::give(task))))
 }
 
 /// As pool_submit_full(), for a runnable whose future gives `result`. If the task is accepted but never
@@ -98,11 +106,12 @@ pub unsafe extern "C" fn pool_submit_runnable(
     future: *mut *mut future_t,
 ) -> pool_status {
     let out = Out::new(future);
-    status(|local| {
-        let executor = executor(pool)?;
-        let task =
-            adapt((function, ctx, drop_ctx), (result, drop_result), |work| submit(executor, local, work))?;
-        out.set_with(|| handles::future(task));
+    status(|cx| {
+        let (executor, runnable) =
+            (executor(cx, pool)?, Callback::new(required(function, &"function")?, ctx));
+        let submit = |callable| executor.submit(cx, callable, &SubmitOptions::USUAL);
+        let future = with_preset_result(runnable, (ctx, drop_ctx), (result, drop_result), submit)?;
+        out.set_with(|| handles::give(future));
         Ok(())
     })
 }
@@ -116,13 +125,8 @@ pub unsafe extern "C" fn pool_submit_with_priority(
     priority: i32,
     future: *mut *mut future_t,
 ) -> pool_status {
-    let (out, terms) = (Out::new(future), Terms { priority, ..Terms::USUAL });
-    status(|local| {
-        let executor = executor(pool)?;
-        let task = submit_by(local, work(task)?, |offer| executor.execute_on(local, offer, &terms))?;
-        out.set_with(|| handles::future(task));
-        Ok(())
-    })
+    let out = Out::new(future);
+    status(|cx| submit(cx, pool, task, priority).map(|future| out.set_with(|| handles::give(future))))
 }
 
 /// Hands a future from future_new() to the pool. The caller keeps its reference. If the pool refuses, the
@@ -132,10 +136,15 @@ pub unsafe extern "C" fn pool_submit_with_priority(
 /// and POOL_FORKED.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_execute_future(pool: *mut pool_t, future: *mut future_t) -> pool_status {
-    status(|local| {
-        let (executor, task) = (executor(pool)?, handles::task(future)?);
-        task.check_runnable()?;
-        executor.execute_on(local, Offer::Known(*task.share()), &Terms::USUAL)
+    status(|cx| {
+        let executor = executor(cx, pool)?;
+        let mut command = Command::of(&*handles::borrow(future)?)?;
+        let result = executor.execute(cx, &mut command, &SubmitOptions::USUAL);
+        match result {
+            Ok(()) => command.release(cx),
+            Err(_) => command.take_back(cx),
+        }
+        result
     })
 }
 
@@ -150,13 +159,18 @@ pub unsafe extern "C" fn pool_execute_batch(
     accepted: *mut usize,
 ) -> pool_status {
     let out = Out::new(accepted);
-    status(|local| {
-        let (executor, function) = (pool_t::pin(pool)?, required(function, &"function")?);
-        let offers =
-            slice(contexts, count, &"contexts")?.iter().map(|&ctx| Offer::Bare(Runnable::new(function, ctx)));
-        let (accepted, refusal) = execute_all(&*executor, local, offers, &Terms::USUAL);
-        out.set(accepted);
-        refusal.map_or(Ok(()), Err)
+    status(|cx| {
+        with_executor(cx, pool, |executor| {
+            let function = TaskFn::Runnable(required(function, &"function")?);
+            let command = |&ctx| Command::bare(cx, Callable::new(function, ctx, None, None));
+            let mut accepted = 0;
+            let result =
+                executor.execute_batch(cx, slice(contexts, count, &"contexts")?.iter().map(command), |_| {
+                    accepted += 1
+                });
+            out.set(accepted);
+            result
+        })
     })
 }
 
@@ -171,20 +185,23 @@ pub unsafe extern "C" fn pool_submit_batch(
     accepted: *mut usize,
 ) -> pool_status {
     let out = Out::new(accepted);
-    status(|local| {
+    status(|cx| {
         let futures = Out::array(futures, count)?;
-        let mut accepted = 0;
-        let result = submit_all(&*pool_t::pin(pool)?, local, works(tasks, count)?, |task| {
-            futures(accepted).set_with(|| handles::future(task));
-            accepted += 1;
-        });
-        out.set(accepted);
-        result
+        with_executor(cx, pool, |executor| {
+            let commands = callables(tasks, count)?.map(|callable| Command::new(cx, || callable));
+            let mut accepted = 0;
+            let result = executor.execute_batch(cx, commands, |future| {
+                futures(accepted).set_with(|| future.map_or(std::ptr::null_mut(), handles::give));
+                accepted += 1;
+            });
+            out.set(accepted);
+            result
+        })
     })
 }
 
 /// Runs `count` tasks, and blocks until all are done or the time is up; then it cancels and interrupts the
-/// unfinished ones. A worker that waits without limit runs those that are queued in its own pool.
+/// unfinished ones. A worker that waits without limit makes a structured call of it: see pool_fork_join().
 ///
 /// It returns only when no task is running any more, however long that takes. Unless the status is
 /// POOL_INVALID, every `drop_ctx` has been called by then. `futures` is NULL or has room for `count`, which the
@@ -200,19 +217,20 @@ pub unsafe extern "C" fn pool_invoke_all(
     timeout_ns: i64,
     futures: *mut *mut future_t,
 ) -> pool_status {
-    status(|local| {
-        let futures = Out::array(futures, count)?;
-        let tasks = invoke_all(&*pool_t::pin(pool)?, local, works(tasks, count)?, timeout_ns)?;
-        tasks
-            .into_iter()
-            .enumerate()
-            .for_each(|(index, task)| futures(index).set_with(|| handles::future(task)));
+    status(|cx| {
+        let out = Out::array(futures, count)?;
+        let futures = with_executor(cx, pool, |executor| {
+            invoke_all(executor, cx, callables(tasks, count)?, timeout_ns)
+        })?;
+        for (index, future) in futures.into_iter().enumerate() {
+            out(index).set_with(|| handles::give(future));
+        }
         Ok(())
     })
 }
 
 /// Runs `count` tasks, and blocks until one succeeds; the others are cancelled and interrupted, and their
-/// results dropped. Helping, stopping and contexts are as for pool_invoke_all().
+/// results dropped. The caller runs none of them. Stopping and contexts are as for pool_invoke_all().
 ///
 /// Returns POOL_OK with the winner's `*index` and `*future`, or POOL_FAILED with those of the last task to fail
 /// or be cancelled; the caller releases the future. Otherwise POOL_TIMEOUT, POOL_INTERRUPTED, or a refusal of
@@ -227,11 +245,13 @@ pub unsafe extern "C" fn pool_invoke_any(
     future: *mut *mut future_t,
 ) -> pool_status {
     let (index, future) = (Out::new(index), Out::new(future));
-    status(|local| {
-        let (chosen, task) = invoke_any(&*pool_t::pin(pool)?, local, works(tasks, count)?, timeout_ns)?;
+    status(|cx| {
+        let (chosen, task) = with_executor(cx, pool, |executor| {
+            invoke_any(executor, cx, callables(tasks, count)?, timeout_ns)
+        })?;
         let has_won = task.progress() == Progress::Succeeded;
         index.set(chosen);
-        future.set_with(|| handles::future(task));
+        future.set_with(|| handles::give(task));
         if has_won {
             Ok(())
         } else {

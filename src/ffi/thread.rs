@@ -1,35 +1,37 @@
 //! The calling thread, and interrupts.
 
 use super::boundary::{Out, handle, required, status};
-use super::handles::{Mortal, Stored};
+use super::handles::Stored;
 use super::status::pool_status;
 use super::types::{pool_runnable, pool_thread_t};
-use crate::task::{Local, Runnable};
+use crate::pool::Worker;
+use crate::sync::fork::ProcessLocal;
+use crate::thread::{Callback, ThreadContext};
 use std::ffi::{c_int, c_void};
 
 /// In a task: whether it has been cancelled, or its pool stopped by pool_shutdown_now(). This never clears.
 /// False outside a task.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_stop_requested() -> bool {
-    Local::with(Local::stop_requested)
+    ThreadContext::with(ThreadContext::stop_requested)
 }
 
 /// Reads and clears the interrupt flag of the running task, or outside a task that of the thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_interrupted() -> bool {
-    Local::with(Local::take_interrupt)
+    ThreadContext::with(ThreadContext::take_interrupt)
 }
 
 /// Reads that flag and leaves it as it is.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_is_interrupted() -> bool {
-    Local::with(Local::is_interrupted)
+    ThreadContext::with(ThreadContext::is_interrupted)
 }
 
 /// Sets that flag: for code that got POOL_INTERRUPTED and wants its caller to see it too.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_interrupt_self() {
-    Local::with(Local::interrupt_self);
+    ThreadContext::with(ThreadContext::interrupt_self);
 }
 
 /// Blocks for `duration_ns`, on any thread.
@@ -37,14 +39,14 @@ pub extern "C" fn pool_interrupt_self() {
 /// Returns POOL_OK or POOL_INTERRUPTED.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_sleep(duration_ns: i64) -> pool_status {
-    status(|local| local.sleep(duration_ns))
+    status(|cx| cx.sleep(duration_ns))
 }
 
-/// The index of the worker that this thread is, or -1. No two workers of a pool have the same at once, and it is
-/// below the largest maximum size that the pool has had.
+/// The index of the worker that this thread is, or -1, as on a spare. No two workers of a pool have the same at
+/// once, and it is below the largest maximum size that the pool has had. For a loop see pool_parallel_for_slots().
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_worker_index() -> c_int {
-    Local::with(|local| local.worker().map_or(-1, |worker| worker.index() as c_int))
+    ThreadContext::with(|cx| Worker::current(cx).and_then(Worker::index).map_or(-1, |index| index as c_int))
 }
 
 /// A new handle to the calling thread, which the caller frees with pool_thread_free(). It may outlive the thread.
@@ -53,7 +55,7 @@ pub extern "C" fn pool_worker_index() -> c_int {
 #[must_use]
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_thread_current() -> *mut pool_thread_t {
-    handle(|local| pool_thread_t::store(|_| local.thread_ref().map(Mortal::new)))
+    handle(|cx| pool_thread_t::store(|| cx.thread_ref().map(ProcessLocal::new)))
 }
 
 /// Interrupts whatever the thread is running now, and wakes it if it waits in this library. It has no effect on
@@ -62,7 +64,7 @@ pub extern "C" fn pool_thread_current() -> *mut pool_thread_t {
 /// Returns POOL_OK, POOL_FORKED or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_thread_interrupt(thread: *mut pool_thread_t) -> pool_status {
-    status(|local| pool_thread_t::pin(thread)?.get().map(|&target| local.interrupt(target)))
+    status(|cx| pool_thread_t::pin(thread)?.get().map(|&target| cx.interrupt(target)))
 }
 
 /// Frees the handle. Returns POOL_OK or POOL_INVALID.
@@ -82,7 +84,7 @@ pub unsafe extern "C" fn pool_add_interrupt_callback(
     callback: pool_runnable,
     ctx: *mut c_void,
 ) -> pool_status {
-    status(|local| local.add_interrupt_callback(Runnable::new(required(callback, &"callback")?, ctx)))
+    status(|cx| cx.add_interrupt_callback(Callback::new(required(callback, &"callback")?, ctx)))
 }
 
 /// Removes a callback that this thread added. It blocks while another thread is in the callback, which is never
@@ -94,7 +96,7 @@ pub unsafe extern "C" fn pool_remove_interrupt_callback(
     callback: pool_runnable,
     ctx: *mut c_void,
 ) -> pool_status {
-    status(|local| local.remove_interrupt_callback(Runnable::new(required(callback, &"callback")?, ctx)))
+    status(|cx| cx.remove_interrupt_callback(Callback::new(required(callback, &"callback")?, ctx)))
 }
 
 /// Gives a descriptor for poll() that is readable while the interrupt flag is set. Do not read or close it: the
@@ -105,5 +107,5 @@ pub unsafe extern "C" fn pool_remove_interrupt_callback(
 pub unsafe extern "C" fn pool_interrupt_fd(fd: *mut c_int) -> pool_status {
     let out = Out::new(fd);
     out.set(-1);
-    status(|local| local.interrupt_descriptor().map(|descriptor| out.set(descriptor)))
+    status(|cx| cx.interrupt_descriptor().map(|descriptor| out.set(descriptor)))
 }

@@ -1,8 +1,8 @@
 //! Timers.
 
-use super::boundary::{Out, status, work};
-use super::handles;
-use super::service::{executor, with_scheduler};
+use super::boundary::{Out, callable, status};
+use super::handles::{self, Stored};
+use super::service::{scheduler_of, with_scheduler};
 use super::status::pool_status;
 use super::types::{future_t, pool_t, pool_task_t};
 use crate::compose::Repeat;
@@ -16,9 +16,10 @@ unsafe fn schedule(
     future: *mut *mut future_t,
 ) -> pool_status {
     let out = Out::new(future);
-    status(|local| {
-        let task = executor(pool)?.scheduler(local, pool)?.schedule(local, work(task)?, delay, repeat?)?;
-        out.set_with(|| handles::future(task));
+    status(|cx| {
+        let task =
+            scheduler_of(cx, pool_t::peek(pool)?, pool)?.schedule(cx, callable(task)?, delay, repeat?)?;
+        out.set_with(|| handles::give(task));
         Ok(())
     })
 }
@@ -77,7 +78,5 @@ pub unsafe extern "C" fn pool_schedule_with_fixed_delay(
 /// Returns POOL_OK, POOL_SHUTDOWN, POOL_NO_RESOURCES, POOL_FORKED or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_cancel_after(pool: *mut pool_t, future: *mut future_t, delay_ns: i64) -> pool_status {
-    status(|local| {
-        with_scheduler(local, pool, |timers| timers.set_deadline(handles::task(future)?, delay_ns))
-    })
+    status(|cx| with_scheduler(cx, pool, |timers| timers.set_deadline(&*handles::borrow(future)?, delay_ns)))
 }

@@ -2,7 +2,7 @@
 
 use super::boundary::{Out, answer, required, status};
 use super::config::rejection;
-use super::handles::task;
+use super::handles::borrow;
 use super::job::{pool_rejection_handler, rejection_handler};
 use super::service::with_pool;
 use super::status::pool_status;
@@ -12,9 +12,7 @@ use crate::pool::{Limits, pool_stats_t};
 use std::ffi::c_void;
 
 fn change<T>(pool: *mut pool_t, change: impl FnOnce(&mut Limits) -> Result<T>) -> pool_status {
-    status(|local| {
-        with_pool(local, pool, |pool| pool.change_limits(local, |limits| change(limits).map(drop)))
-    })
+    status(|cx| with_pool(cx, pool, |pool| pool.change_limits(cx, |limits| change(limits).map(drop))))
 }
 
 /// As pool_config_set_threads(), in one step, on a live pool. Workers start at once for queued tasks. Those above
@@ -47,7 +45,7 @@ pub extern "C" fn pool_set_queue_capacity(pool: *mut pool_t, capacity: usize) ->
 /// As pool_config_set_rejection(), on a live pool. Submitters that are blocked already go on waiting.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_set_rejection(pool: *mut pool_t, policy: i32) -> pool_status {
-    status(|local| with_pool(local, pool, |pool| rejection(policy).map(|policy| pool.set_rejection(policy))))
+    status(|cx| with_pool(cx, pool, |pool| rejection(policy).map(|policy| pool.set_rejection(cx, policy))))
 }
 
 /// As pool_config_set_block_timeout(), on a live pool, for submitters that block from now on.
@@ -64,9 +62,9 @@ pub unsafe extern "C" fn pool_set_rejection_handler(
     ctx: *mut c_void,
     drop_ctx: pool_drop,
 ) -> pool_status {
-    status(|local| {
-        with_pool(local, pool, |pool| {
-            rejection_handler(handler, ctx, drop_ctx).map(|new| pool.set_rejection(new))
+    status(|cx| {
+        with_pool(cx, pool, |pool| {
+            rejection_handler(handler, ctx, drop_ctx).map(|new| pool.set_rejection(cx, new))
         })
     })
 }
@@ -77,7 +75,7 @@ pub unsafe extern "C" fn pool_set_rejection_handler(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_prestart(pool: *mut pool_t, most: usize, started: *mut usize) -> pool_status {
     let out = Out::new(started);
-    status(|local| with_pool(local, pool, |pool| pool.prestart(local, most).map(|count| out.set(count))))
+    status(|cx| with_pool(cx, pool, |pool| pool.prestart(cx, most).map(|count| out.set(count))))
 }
 
 /// Takes a task out of this pool's queue and cancels it, as future_cancel() would.
@@ -85,7 +83,7 @@ pub unsafe extern "C" fn pool_prestart(pool: *mut pool_t, most: usize, started: 
 /// Returns false if it is not queued here, or for POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_remove(pool: *mut pool_t, future: *mut future_t) -> bool {
-    answer(false, |local| with_pool(local, pool, |pool| Ok(pool.remove(local, task(future)?))))
+    answer(false, |cx| with_pool(cx, pool, |pool| Ok(borrow(future)?.cancel_if_queued_in(cx, pool.id()))))
 }
 
 /// Fills the first `size` bytes of `*stats`: pass `sizeof *stats`. Fields that this version of the library does
@@ -98,10 +96,10 @@ pub unsafe extern "C" fn pool_get_stats(
     size: usize,
     stats: *mut pool_stats_t,
 ) -> pool_status {
-    status(|local| {
+    status(|cx| {
         let out = required(std::ptr::NonNull::new(stats), &"stats")?.as_ptr().cast::<u8>();
         out.write_bytes(0, size);
-        let stats = with_pool(local, pool, |pool| Ok(pool.stats()))?;
+        let stats = with_pool(cx, pool, |pool| Ok(pool.stats()))?;
         out.copy_from((&raw const stats).cast(), size.min(size_of_val(&stats)));
         Ok(())
     })

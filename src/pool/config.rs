@@ -1,11 +1,13 @@
 //! A pool's settings, and which of them are possible.
 
 use crate::error::{Result, Status, error};
+use crate::sync::table::Token;
 use crate::sys::cpus::{self, CpuSet};
-use crate::task::{Exit, FailureHook, Handle, Hook};
+use crate::task::{Exit, FailureHook};
+use crate::thread::Hook;
 use arrayvec::ArrayString;
 
-const MAX_THREADS: usize = 32_768;
+pub(super) const MAX_THREADS: usize = 32_768;
 const UNBOUNDED: usize = usize::MAX;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,8 +28,6 @@ pub struct Limits {
     pub capacity: usize,
     pub growth: Growth,
     pub block_timeout: i64,
-    /// How long an idle worker spins, at the least.
-    pub(super) spin: u64,
 }
 
 impl Limits {
@@ -47,12 +47,6 @@ impl Limits {
         let duration =
             u64::try_from(duration).or(Err(error!(Invalid, "keep-alive ({i} ns) is negative", duration)))?;
         self.set_timeouts(duration, self.core_times_out)
-    }
-
-    pub fn set_spin(&mut self, duration: i64) -> Result {
-        self.spin =
-            u64::try_from(duration).or(Err(error!(Invalid, "spin ({i} ns) is negative", duration)))?;
-        Ok(())
     }
 
     pub fn set_core_timeout(&mut self, times_out: bool) -> Result {
@@ -83,8 +77,14 @@ impl Limits {
         if self.adds_threads_first() { self.max } else { self.core.max(1) }
     }
 
+    /// Whether admission asks if a worker is free even when nothing is queued.
     pub(super) fn counts_free_workers(&self) -> bool {
         self.capacity == 0 || self.adds_threads_first() && self.max > self.core
+    }
+
+    /// How many threads a structured call should use, where the process may use `cpus`.
+    pub(super) fn parallelism(&self, cpus: usize) -> usize {
+        self.max.min(self.core.max(cpus))
     }
 }
 
@@ -96,21 +96,23 @@ pub enum Rejection {
     Discard,
     DiscardOldest,
     Block,
-    /// Given the duty to run the task, and the reason. If it fails, it has not taken that on.
-    Handler(Hook<(Handle, Status), Result>),
+    /// Given a job and the reason. If it fails, it has not taken the job on.
+    Handler(Hook<(Token, Status), Result>),
 }
 
 /// What is fixed when a pool is made.
 #[derive(Clone, Default)]
-pub struct Setup {
+pub struct FixedSettings {
     pub prestarts: bool,
     pub has_priorities: bool,
-    pub(super) name: ArrayString<{ Setup::MAX_NAME }>,
+    pub(super) name: ArrayString<{ FixedSettings::MAX_NAME }>,
     pub(super) stack_size: usize,
     pub affinity: Option<CpuSet>,
     pub(super) nice: Option<i32>,
     pub blocks_signals: bool,
-    /// These two get the worker's index.
+    /// How long one idle worker spins, at the least.
+    pub(super) spin: u64,
+    /// These two get the worker's index, or `usize::MAX` on a spare.
     pub on_start: Option<Hook<usize>>,
     pub on_stop: Option<Hook<usize>>,
     pub before: Option<Hook<()>>,
@@ -119,7 +121,7 @@ pub struct Setup {
     pub on_unread_failure: Option<FailureHook>,
 }
 
-impl Setup {
+impl FixedSettings {
     /// Linux keeps 15 bytes, and a dash and the index follow.
     const MAX_NAME: usize = 12;
     const STACK_SIZES: std::ops::RangeInclusive<usize> = 64 << 10..=1 << 32;
@@ -140,6 +142,12 @@ impl Setup {
         Ok(())
     }
 
+    pub fn set_spin(&mut self, duration: i64) -> Result {
+        self.spin =
+            u64::try_from(duration).or(Err(error!(Invalid, "spin ({i} ns) is negative", duration)))?;
+        Ok(())
+    }
+
     pub fn set_nice(&mut self, level: i32) -> Result {
         if !(-20..=19).contains(&level) {
             return Err(error!(Invalid, "nice level ({i}) is not between -20 and 19", level));
@@ -153,7 +161,7 @@ impl Setup {
 pub struct Config {
     pub limits: Limits,
     pub rejection: Rejection,
-    pub setup: Setup,
+    pub fixed: FixedSettings,
 }
 
 impl Config {
@@ -174,9 +182,8 @@ impl Config {
             capacity: UNBOUNDED,
             growth: Growth::Automatic,
             block_timeout: i64::MAX,
-            spin: 0,
         };
         limits.set_threads(threads, threads)?;
-        Ok(Config { limits, rejection: Rejection::Refuse, setup: Setup::default() })
+        Ok(Config { limits, rejection: Rejection::Refuse, fixed: FixedSettings::default() })
     }
 }

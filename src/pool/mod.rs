@@ -1,159 +1,222 @@
-//! ThreadPoolExecutor. `README.md` beside this file explains the locks and proves that no wake-up is lost.
+//! ThreadPoolExecutor. `docs/architecture.md` follows one task, one fork and one wait through it.
+//!
+//! The locks are taken in this order: the pool's, the shared queue's head, a local queue's head, a task's. No user code
+//! runs, no thread is made or woken and no system call is made under any of them.
 
-mod admission;
 mod config;
-mod crew;
-mod histogram;
-mod lane;
+mod execute;
+mod fork;
+mod idle;
 mod lifecycle;
-mod nesting;
-mod pace;
+mod observe;
 mod queue;
-mod ranks;
 mod rejection;
-mod rest;
-mod running;
+mod run_task;
+mod slots;
+mod spare;
 mod state;
 mod stats;
-mod trace;
 mod tuning;
-mod view;
+pub mod wait;
 mod worker;
+mod worker_set;
 
 #[cfg(all(test, loom))]
 pub mod models;
+#[cfg(all(test, not(loom)))]
+mod tests;
 
 pub use config::{Config, Growth, Limits, Rejection};
-pub use lifecycle::Farewell;
+pub use execute::SubmitOptions;
+pub use fork::{OpenFork, Part, try_fork_join};
+pub use lifecycle::OnClosed;
 pub use state::RunState;
 pub use stats::pool_stats_t;
+pub use worker::Worker;
 
 use crate::error::Result;
-use crate::sync::fork::Heirloom;
-use crate::sync::{Lock, Shared};
-use crate::sys::memory::try_box;
+use crate::sync::fork::ForkSafeMutex;
+use crate::sync::{Arc, Mutex, Relaxed};
+use crate::sys::cpus;
 use crate::sys::thread::Environment;
-use crate::task::{FailureHook, HomeId, Local, Role, Scope, Signal, StopSignal};
-use config::Setup;
+use crate::task::{FailureHook, OwnerId};
+use crate::thread::{EventCount, PoolId, Role, Scope, StopSignal, ThreadContext};
+use config::FixedSettings;
 use crossbeam_utils::CachePadded;
-use queue::{Front, Lookout};
-use state::Intake;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use idle::{Idle, OwnedIdle};
+use observe::Observer;
+use queue::Queue;
+use slots::Slots;
+use spare::Spares;
+use state::{Flags, Guarded, SharedFlags};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 /// A pool lives on without owners until it has terminated.
 #[derive(Clone)]
-pub struct Pool(Shared<Parts>);
+pub struct Pool(Arc<ThreadPoolExecutor>);
 
-pub struct Parts {
-    id: HomeId,
+pub struct ThreadPoolExecutor {
+    id: PoolId,
     /// Tells this pool's threads from another's, by name.
     number: u32,
+    flags: SharedFlags,
     stop: StopSignal,
-    setup: Setup,
+    fixed: FixedSettings,
     environment: Environment,
-    /// Whether admission asks how many workers are free, so that each must say so before its result shows.
-    counts_free_workers: AtomicBool,
-    view: view::View,
-    trace: CachePadded<view::Trace>,
-    intake: CachePadded<Lock<Intake>>,
-    front: CachePadded<Front>,
-    lookout: Lookout,
-    /// The pool became idle, or terminated.
-    quiet: CachePadded<Signal>,
+    /// The CPUs that the control group's quota leaves, or 0 until that has been needed.
+    usable_cpus: AtomicUsize,
+    /// How many threads a loop should use, counting its caller.
+    parallelism: AtomicUsize,
+    /// More idle workers than this do not spin.
+    most_searching: usize,
+    state: CachePadded<Mutex<Guarded>>,
+    queue: Queue,
+    idle: OwnedIdle,
+    workers: Slots,
+    /// The slots of spares, and of callers from outside that are in a structured call.
+    guests: Slots,
+    spares: CachePadded<Spares>,
+    observer: Observer,
+    /// The pool may have become idle, or an attempt to start a thread has ended.
+    changed: CachePadded<EventCount>,
+    terminated: EventCount,
     /// A blocked submitter may try again.
-    room: Signal,
-    /// These two are copies of what can change, for a forked child.
-    settings: Heirloom<(Limits, Rejection)>,
-    was_shut_down: AtomicBool,
+    room: CachePadded<EventCount>,
+    /// Held while the settings are changed, so that the copy below changes in the same order.
+    reconfiguring: Mutex<()>,
+    /// What can change of the settings, for a forked child.
+    settings: ForkSafeMutex<(Limits, Rejection)>,
 }
 
 impl std::ops::Deref for Pool {
-    type Target = Parts;
+    type Target = ThreadPoolExecutor;
 
     #[inline]
-    fn deref(&self) -> &Parts {
+    fn deref(&self) -> &ThreadPoolExecutor {
         &self.0
     }
 }
 
 impl Pool {
-    pub fn new(local: &Local, config: Config) -> Result<Pool> {
-        local.require_own_thread()?;
-        let Setup { affinity, nice, blocks_signals, .. } = config.setup;
-        Pool::in_environment(local, config, Environment::capture(affinity, nice, blocks_signals)?)
+    pub fn new(cx: &ThreadContext, id: PoolId, config: Config) -> Result<Pool> {
+        cx.require_own_thread()?;
+        let FixedSettings { affinity, nice, blocks_signals, .. } = config.fixed;
+        Pool::in_environment(cx, id, config, Environment::capture(affinity, nice, blocks_signals)?)
     }
 
     /// What stands in for this pool in a forked child: the same settings, and nothing else.
-    pub fn successor(&self, local: &Local) -> Result<Pool> {
+    pub fn successor(&self, cx: &ThreadContext) -> Result<Pool> {
         let (limits, rejection) = self.settings.with(|settings| settings.clone());
-        let mut setup = self.setup.clone();
-        let was_shut_down = self.was_shut_down.load(Relaxed);
-        if was_shut_down {
-            (setup.prestarts, setup.on_terminated) = (false, None);
+        let mut fixed = self.fixed.clone();
+        if self.is_shut_down() {
+            fixed.prestarts = false;
+            fixed.on_terminated = None;
         }
-        let pool = Pool::in_environment(local, Config { limits, rejection, setup }, self.environment)?;
-        if was_shut_down {
-            pool.shutdown(local);
+        let pool = Pool::in_environment(cx, self.id, Config { limits, rejection, fixed }, self.environment)?;
+        if self.is_shut_down() {
+            pool.shutdown(cx);
         }
         Ok(pool)
     }
 
-    fn in_environment(local: &Local, config: Config, environment: Environment) -> Result<Pool> {
+    fn in_environment(
+        cx: &ThreadContext,
+        id: PoolId,
+        config: Config,
+        environment: Environment,
+    ) -> Result<Pool> {
         static MADE: AtomicU32 = AtomicU32::new(0);
-        let Config { limits, rejection, setup } = config;
-        let (inbox, front, lookout) = queue::new(setup.has_priorities)?;
+        let Config { limits, rejection, fixed } = config;
+        let queue = if fixed.has_priorities { Queue::with_priorities() } else { Queue::default() };
         let mut made = None;
-        HomeId::register(|id| {
-            let parts = Shared::new(|| Parts {
+        OwnerId::register(id, |owner| {
+            let (tail, idle) = (queue.open(owner)?, OwnedIdle::new()?);
+            let executor = Arc::new(|| ThreadPoolExecutor {
                 id,
                 number: MADE.fetch_add(1, Relaxed).wrapping_add(1),
+                flags: SharedFlags::default(),
                 stop: StopSignal::default(),
-                setup,
+                fixed,
                 environment,
-                counts_free_workers: limits.counts_free_workers().into(),
-                view: Default::default(),
-                trace: Default::default(),
-                intake: Lock::new(Intake::new(inbox, limits, rejection.clone())).into(),
-                front: front.into(),
-                lookout,
-                quiet: Default::default(),
-                room: Signal::default(),
-                settings: Heirloom::new((limits, rejection)),
-                was_shut_down: false.into(),
+                usable_cpus: 0.into(),
+                parallelism: 0.into(),
+                most_searching: (environment.cpus() / 2).max(1),
+                state: Mutex::new(Guarded::new(tail, limits, rejection.clone())).into(),
+                queue,
+                idle,
+                workers: Slots::default(),
+                guests: Slots::default(),
+                spares: Default::default(),
+                observer: Observer::default(),
+                changed: Default::default(),
+                terminated: EventCount::default(),
+                room: Default::default(),
+                reconfiguring: Mutex::default(),
+                settings: ForkSafeMutex::new((limits, rejection)),
             })?;
-            let pool = made.insert(Pool(parts));
-            Ok(try_box(|| pool.clone())?)
+            Ok(execute::QueueOwner { pool: made.insert(Pool(executor)).clone(), worker: None })
         })?;
         let pool = made.expect("it was registered");
-        if pool.setup.prestarts {
-            pool.prestart(local, usize::MAX).inspect_err(|_| _ = pool.free(local, None))?;
+        if limits.core != limits.max {
+            pool.find_usable_cpus();
+        }
+        pool.set_parallelism(&limits);
+        pool.publish_flags(&pool.state.lock());
+        if pool.fixed.prestarts {
+            if let Err(error) = pool.prestart(cx, usize::MAX) {
+                pool.free(cx, None)?;
+                return Err(error);
+            }
         }
         Ok(pool)
     }
 
     #[inline]
-    pub fn id(&self) -> HomeId {
+    pub fn id(&self) -> PoolId {
         self.id
     }
 
-    pub fn failure_hook(&self) -> Option<&FailureHook> {
-        self.setup.on_unread_failure.as_ref()
+    #[inline(always)]
+    fn idle(&self) -> &'static Idle {
+        self.idle.idle
     }
 
-    /// How many threads a loop should use, counting its caller.
+    #[inline(always)]
+    fn has_flag(&self, flags: u32) -> bool {
+        self.flags.load().any(flags)
+    }
+
+    pub fn is_shut_down(&self) -> bool {
+        self.has_flag(Flags::SHUT_DOWN)
+    }
+
+    pub fn failure_hook(&self) -> Option<&FailureHook> {
+        self.fixed.on_unread_failure.as_ref()
+    }
+
+    /// That reads files, so a pool of a fixed size, which does not need it, puts it off.
+    fn find_usable_cpus(&self) {
+        if self.usable_cpus.load(Relaxed) == 0 {
+            self.usable_cpus.store(cpus::within_quota(self.environment.cpus()), Relaxed);
+        }
+    }
+
     pub fn parallelism(&self) -> usize {
-        let Limits { core, max, .. } = self.intake.lock().limits;
-        if core == max { max } else { max.min(core.max(crate::sys::cpus::allowed())) }
+        self.parallelism.load(Relaxed)
+    }
+
+    fn set_parallelism(&self, limits: &Limits) {
+        self.parallelism.store(limits.parallelism(self.usable_cpus.load(Relaxed)), Relaxed);
     }
 
     /// For its callbacks.
     #[inline]
     pub fn scope(&self, role: Role) -> Scope<'static> {
-        Scope { home: Some(self.id), role, stop: None }
+        Scope { pool: self.id, role, stop: None }
     }
 
     #[inline]
     pub fn task_scope(&self, role: Role) -> Scope<'_> {
-        Scope { stop: Some(&self.stop), ..self.scope(role) }
+        Scope { pool: self.id, role, stop: Some(&self.stop) }
     }
 }

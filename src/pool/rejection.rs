@@ -2,111 +2,118 @@
 
 use super::Pool;
 use super::config::Rejection;
-use super::state::Intake;
+use super::execute::{IfFull, SubmitOptions};
+use super::worker::Worker;
 use crate::error::{Error, Result, Status};
-use crate::executor::{IfFull, Terms};
-use crate::sync::Guard;
-use crate::task::{Exit, Local, Offer, Patience, Ready, Role};
+use crate::task::{Command, Exit};
+use crate::thread::{Deadline, Role, ThreadContext};
+
+fn is_full(result: &Result) -> bool {
+    result.is_err_and(|why| why.status == Status::Full)
+}
 
 impl Pool {
     #[cold]
     pub(super) fn reject(
         &self,
-        local: &Local,
-        mut intake: Guard<'_, Intake>,
-        offer: Offer,
-        terms: &Terms,
+        cx: &ThreadContext,
+        command: &mut Command,
+        options: &SubmitOptions,
         why: Error,
     ) -> Result {
-        let is_users = terms.if_full == IfFull::AskPolicy && why.status != Status::Invalid;
-        let policy = match (&intake.rejection, why.status) {
-            (policy, Status::Full) | (policy @ Rejection::Handler(_), Status::Shutdown) if is_users => {
-                policy.clone()
-            }
+        if options.if_full != IfFull::AskPolicy {
+            return Err(why);
+        }
+        let mut state = self.state.lock();
+        let policy = match (&state.rejection, why.status) {
+            (policy, Status::Full) | (policy @ Rejection::Handler(_), Status::Shutdown) => policy.clone(),
             _ => Rejection::Refuse,
         };
-        if is_users && !matches!(policy, Rejection::Block) {
-            intake.tally.rejected += 1;
+        let worker = Worker::of(cx, self.id);
+        // A wait for room counts only if it fails.
+        if !matches!(policy, Rejection::Block) || worker.is_some() {
+            state.rejected += 1;
         }
-        let timeout = intake.limits.block_timeout;
+        let timeout = state.limits.block_timeout;
+        drop(state);
+
         // User code may free the pool from here on.
         let pool = self.clone();
-        drop(intake);
-        let result = match policy {
+        match policy {
             Rejection::Refuse => Err(why),
-            Rejection::CallerRuns => pool.run_on_caller(local, offer),
-            Rejection::Discard => pool.discard(local, offer),
-            Rejection::DiscardOldest => pool.displace_oldest(local, offer, terms),
-            Rejection::Block => pool.wait_for_room(local, offer, terms, timeout),
+            Rejection::CallerRuns => pool.run_on_caller(cx, command),
+            Rejection::Discard => pool.discard(cx, command),
+            Rejection::DiscardOldest => pool.displace_oldest(cx, command, options),
+            // A worker that waited for its own pool could be waiting for itself.
+            Rejection::Block if worker.is_some() => pool.run_on_caller(cx, command),
+            Rejection::Block => pool.wait_for_room(cx, command, options, timeout),
             Rejection::Handler(handler) => {
-                offer.move_out();
-                let task = offer.to_handle(local)?;
-                return local.enter(pool.scope(Role::Guest), None, || handler((task, why.status)));
+                let job = command.lend(cx)?;
+                cx.enter(pool.scope(Role::Guest), || handler((job, why.status)))
             }
+        }
+    }
+
+    fn run_on_caller(&self, cx: &ThreadContext, command: &mut Command) -> Result {
+        if Worker::current(cx).is_some() {
+            cx.check_stack()?;
+        }
+        let role = if Worker::of(cx, self.id).is_some() { Role::Task } else { Role::Guest };
+        if let Some(runnable) = command.claim(cx, self.queue.owner(), cx.thread) {
+            runnable.run_to_the_end(cx, self.task_scope(role), self.failure_hook());
+        }
+        Ok(())
+    }
+
+    fn discard(&self, cx: &ThreadContext, command: &mut Command) -> Result {
+        if let Some(runnable) = command.claim(cx, self.queue.owner(), cx.thread) {
+            runnable.cancel(cx, self.scope(Role::Guest));
+        }
+        Ok(())
+    }
+
+    fn displace_oldest(&self, cx: &ThreadContext, command: &mut Command, options: &SubmitOptions) -> Result {
+        let level = self.queue.level_of(options.priority)?;
+        let admitted = self.admit(cx, command, options);
+        if !is_full(&admitted) {
+            return admitted;
+        }
+        // The hold keeps the pool from terminating while the evicted task is in no queue and has not been counted.
+        let mut state = self.state.lock();
+        state.add_hold();
+        // Tasks that free workers are about to take are as good as started.
+        let has_waiting = self.queue.load() > state.takers();
+        drop(state);
+        let evicted = if has_waiting { self.queue.pop_least_urgent(cx, level) } else { None };
+        let result = match evicted {
+            Some(evicted) => {
+                self.queue.lock_head().exits[Exit::Cancelled as usize] += 1;
+                let admitted =
+                    self.admit(cx, command, &SubmitOptions { if_full: IfFull::QueueAnyway, ..*options });
+                evicted.cancel(cx, self.scope(Role::Guest));
+                admitted
+            }
+            None => self.discard(cx, command),
         };
-        result.inspect_err(|_| offer.move_out())
-    }
-
-    fn run_on_caller(&self, local: &Local, offer: Offer) -> Result {
-        local.worker().map_or(Ok(()), |worker| worker.check_stack())?;
-        let role = if local.worker_of(self.id).is_some() { Role::Task } else { Role::Guest };
-        if let Some(ready) = offer.claim() {
-            ready.run(local, self.task_scope(role), self.failure_hook());
-        }
-        Ok(())
-    }
-
-    fn discard(&self, local: &Local, offer: Offer) -> Result {
-        if let Some(doomed) = offer.claim().map(Ready::doom) {
-            doomed.finish(local, self.scope(Role::Guest));
-        }
-        Ok(())
-    }
-
-    fn displace_oldest(&self, local: &Local, offer: Offer, terms: &Terms) -> Result {
-        let mut locked = self.lock();
-        let mut doomed = None;
-        let mut result = self.admit(&mut locked.intake, offer, terms);
-        if result.is_err_and(|why| why.status == Status::Full) {
-            locked.intake.inbox.reserve_one(terms.priority)?;
-            // Tasks that free workers are about to take are as good as started.
-            let has_waiting = locked.queued() > locked.intake.takers();
-            let Some(evicted) = has_waiting.then(|| locked.pop_least_urgent(terms.priority)).flatten() else {
-                drop(locked);
-                return self.discard(local, offer);
-            };
-            doomed = Some(evicted.doom());
-            locked.intake.tally.count(Exit::Cancelled);
-            locked.intake.inbox.push(offer, terms.priority);
-            result = Ok(());
-        }
-        locked.settle(local);
-        if let Some(doomed) = doomed {
-            doomed.finish(local, self.scope(Role::Guest));
-        }
+        self.release_hold(cx);
         result
     }
 
-    fn wait_for_room(&self, local: &Local, offer: Offer, terms: &Terms, timeout: i64) -> Result {
-        // A worker that waited for its own pool could be waiting for itself.
-        if local.worker_of(self.id).is_some() {
-            self.intake.lock().tally.rejected += 1;
-            return self.run_on_caller(local, offer);
+    fn wait_for_room(
+        &self,
+        cx: &ThreadContext,
+        command: &mut Command,
+        options: &SubmitOptions,
+        timeout: i64,
+    ) -> Result {
+        let deadline = Deadline::after(timeout).or_sooner(options.deadline);
+        let attempt = || Some(self.admit(cx, command, options)).filter(|result| !is_full(result));
+        let result = self.room.wait_for(cx, &deadline, attempt).and_then(|result| result);
+        if result.is_err() {
+            self.state.lock().rejected += 1;
+            // This thread may have been woken for a place that it has not used.
+            self.room.notify_one();
         }
-        let patience = Patience::of(timeout).or_sooner(terms.patience);
-        let mut locked = self.lock();
-        locked.intake.blocked_submitters += 1;
-        locked.settle(local);
-
-        let attempt = || Some(self.admit(&mut self.intake.lock(), offer, terms));
-        let is_final = |result: &Result| !result.is_err_and(|why| why.status == Status::Full);
-        let result =
-            self.room.wait_for(local, &patience, || attempt().filter(is_final)).and_then(|result| result);
-
-        let mut locked = self.lock();
-        locked.intake.blocked_submitters -= 1;
-        locked.intake.tally.rejected += u64::from(result.is_err());
-        locked.settle(local);
         result
     }
 }

@@ -1,13 +1,14 @@
-//! A pool's state under its two locks, and the one place that draws the consequences of a change to it.
+//! A pool's state under its lock, and the one place that draws the consequences of a change to it.
 
 use super::Pool;
 use super::config::{Limits, Rejection};
-use super::crew::Crew;
 use super::lifecycle::Freeing;
-use super::queue::{Inbox, Outlet};
-use super::stats::Tally;
-use crate::sync::Guard;
-use crate::task::{Exit, Home, Local};
+use super::queue::Tail;
+use super::worker_set::WorkerSet;
+use crate::sync::atomic::AtomicU32;
+use crate::sync::{Acquire, MutexGuard, Release, fence};
+use crate::thread::ThreadContext;
+use std::ops::{Deref, DerefMut};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RunState {
@@ -18,142 +19,225 @@ pub enum RunState {
     Terminated,
 }
 
-/// What submitters lock. The fields that each of them writes come first, to share the lock's cache line.
+/// What the pool's lock guards. A submitter changes only the public fields. The rest needs a [`Change`].
 #[repr(C)]
-pub struct Intake {
-    pub inbox: Inbox,
-    pub crew: Crew,
+pub struct Guarded {
+    pub tail: Tail,
+    /// Submissions that the rejection policy had to deal with.
+    pub rejected: u64,
+    state: PoolState,
+}
+
+pub struct PoolState {
     pub run_state: RunState,
     pub is_paused: bool,
     pub limits: Limits,
     pub rejection: Rejection,
-    pub blocked_submitters: usize,
-    /// Work outside the queue that termination waits for.
+    pub workers: WorkerSet,
+    /// Work outside the queues that termination waits for.
     pub holds: usize,
     pub freeing: Freeing,
-    /// What no worker has counted.
-    pub tally: Tally<u64>,
+    /// How often the settings have been changed.
+    pub version: u32,
 }
 
-impl Intake {
-    pub fn new(inbox: Inbox, limits: Limits, rejection: Rejection) -> Intake {
-        Intake {
-            inbox,
-            crew: Crew::default(),
+impl Guarded {
+    pub fn new(tail: Tail, limits: Limits, rejection: Rejection) -> Guarded {
+        let state = PoolState {
             run_state: RunState::Running,
             is_paused: false,
             limits,
             rejection,
-            blocked_submitters: 0,
+            workers: WorkerSet::default(),
             holds: 0,
             freeing: Freeing::No,
-            tally: Tally::default(),
-        }
+            version: 0,
+        };
+        Guarded { tail, rejected: 0, state }
+    }
+
+    /// One more hold concerns nobody else, so it needs no [`Change`].
+    pub fn add_hold(&mut self) {
+        self.state.holds += 1;
     }
 }
 
-/// Both locks. Whoever changes anything under them ends with [`Locked::settle`].
-pub struct Locked<'a> {
-    pub pool: &'a Pool,
-    pub intake: Guard<'a, Intake>,
-    pub outlet: Guard<'a, Outlet>,
+impl Deref for Guarded {
+    type Target = PoolState;
+
+    #[inline]
+    fn deref(&self) -> &PoolState {
+        &self.state
+    }
+}
+
+impl PoolState {
+    /// The workers that will go on to take queued tasks.
+    pub fn takers(&self) -> usize {
+        if self.is_paused { 0 } else { self.workers.count.min(self.limits.max) }
+    }
+
+    pub fn can_grow(&self) -> bool {
+        !self.is_paused && self.workers.size() < self.limits.max
+    }
+}
+
+/// What submitters and workers need to know of the state without its lock. It changes rarely, so reading it is free.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Flags(u32);
+
+impl Flags {
+    /// Admission has nothing to decide: every task is queued.
+    pub const QUEUES_ALL: u32 = 1;
+    /// What a worker submits goes in its local queue.
+    pub const USES_LOCAL_QUEUES: u32 = 1 << 1;
+    /// Submitters may be waiting for room.
+    pub const IS_BOUNDED: u32 = 1 << 2;
+    /// Admission asks whether a worker is free, so each must say so before its result shows.
+    pub const COUNTS_FREE_WORKERS: u32 = 1 << 3;
+    /// A structured call may start workers.
+    pub const GROWS_FOR_FORKS: u32 = 1 << 4;
+    pub const FREEING: u32 = 1 << 5;
+    pub const PAUSED: u32 = 1 << 6;
+    pub const SHUT_DOWN: u32 = 1 << 7;
+    pub const STOPPED: u32 = 1 << 8;
+    /// There are more workers than the maximum.
+    pub const SURPLUS: u32 = 1 << 9;
+    /// No worker will be needed again.
+    pub const DRAINED: u32 = 1 << 10;
+    /// The bits from here up hold the version.
+    const VERSION: u32 = 1 << 11;
+
+    /// Workers start nothing.
+    pub const HALTED: u32 = Self::PAUSED | Self::STOPPED | Self::SURPLUS;
+    /// A change to one of these bits concerns every sleeping worker and every blocked submitter.
+    const NEWS: u32 = !(Self::PAUSED - 1);
+
+    #[inline(always)]
+    pub fn any(self, flags: u32) -> bool {
+        self.0 & flags != 0
+    }
+
+    pub fn has_news_since(self, earlier: Flags) -> bool {
+        (self.0 ^ earlier.0) & Self::NEWS != 0
+    }
+}
+
+#[derive(Default)]
+pub struct SharedFlags(AtomicU32);
+
+impl SharedFlags {
+    #[inline(always)]
+    pub fn load(&self) -> Flags {
+        Flags(self.0.load(Acquire))
+    }
+}
+
+/// The right to change the state. Dropping it unlocks, and wakes whoever the new state concerns. That may run the
+/// terminated hook, so the holder keeps the pool alive and holds no other lock.
+pub struct Change<'a> {
+    pool: &'a Pool,
+    cx: &'a ThreadContext,
+    guard: Option<MutexGuard<'a, Guarded>>,
 }
 
 impl Pool {
-    /// Locks everything, with every queued task in plain sight.
-    #[inline]
-    pub(super) fn lock(&self) -> Locked<'_> {
-        let outlet = self.front.outlet.lock();
-        let mut intake = self.intake.lock();
-        intake.close_lanes();
-        Locked { pool: self, intake, outlet }
+    pub(super) fn change<'a>(&'a self, cx: &'a ThreadContext) -> Change<'a> {
+        self.change_under(cx, self.state.lock())
+    }
+
+    pub(super) fn change_under<'a>(
+        &'a self,
+        cx: &'a ThreadContext,
+        guard: MutexGuard<'a, Guarded>,
+    ) -> Change<'a> {
+        Change { pool: self, cx, guard: Some(guard) }
+    }
+
+    /// Terminates the pool if that is due. It is for whoever has emptied a queue or freed a worker of a pool that is ending.
+    #[cold]
+    pub(super) fn try_terminate(&self, cx: &ThreadContext) {
+        drop(self.change(cx));
+    }
+
+    fn flags_for(&self, state: &PoolState) -> Flags {
+        let PoolState { run_state, limits, workers, .. } = state;
+        let queues_all =
+            *run_state == RunState::Running && limits.is_unbounded() && workers.count >= limits.eager_size();
+        let takes_forks =
+            *run_state == RunState::Running || *run_state == RunState::Shutdown && workers.count > 0;
+        let conditions = [
+            (Flags::QUEUES_ALL, queues_all),
+            // A pool of one worker keeps one order for all, and so does one with priorities.
+            (Flags::USES_LOCAL_QUEUES, queues_all && limits.max > 1 && !self.queue.has_priorities()),
+            (Flags::IS_BOUNDED, !limits.is_unbounded()),
+            (Flags::COUNTS_FREE_WORKERS, limits.counts_free_workers()),
+            (Flags::GROWS_FOR_FORKS, takes_forks && !state.is_paused && workers.size() < self.parallelism()),
+            (Flags::FREEING, !matches!(state.freeing, Freeing::No)),
+            (Flags::PAUSED, state.is_paused),
+            (Flags::SHUT_DOWN, *run_state >= RunState::Shutdown),
+            (Flags::STOPPED, *run_state >= RunState::Stop),
+            (Flags::SURPLUS, workers.staying() > limits.max),
+            (Flags::DRAINED, self.is_drained(state)),
+        ];
+        let flags = conditions.iter().filter(|(_, holds)| *holds).map(|(flag, _)| flag).sum::<u32>();
+        Flags(flags | state.version.wrapping_mul(Flags::VERSION))
+    }
+
+    /// Shows `state` to those who do not lock it. Returns whether that is news for sleepers.
+    pub(super) fn publish_flags(&self, state: &PoolState) -> bool {
+        let (old, new) = (self.flags.load(), self.flags_for(state));
+        if new != old {
+            self.flags.0.store(new.0, Release);
+        }
+        new.has_news_since(old)
     }
 }
 
-impl Locked<'_> {
-    #[inline]
-    pub fn is_idle(&self) -> bool {
-        self.intake.crew.is_quiet() && self.queued() == 0
-    }
+impl Deref for Change<'_> {
+    type Target = PoolState;
 
-    /// Whether a free worker should take a task.
-    #[inline]
-    pub fn has_work(&self) -> bool {
-        self.intake.run_state < RunState::Stop && !self.intake.is_paused && self.entries() > 0
+    fn deref(&self) -> &PoolState {
+        &self.guard.as_ref().expect("it is locked until it is dropped").state
     }
+}
 
-    /// Whether no worker will ever be needed again.
-    #[inline]
-    pub fn is_finished(&self) -> bool {
-        match self.intake.run_state {
-            RunState::Running => false,
-            RunState::Shutdown => self.queued() == 0 && self.intake.holds == 0,
-            _ => true,
-        }
+impl DerefMut for Change<'_> {
+    fn deref_mut(&mut self) -> &mut PoolState {
+        &mut self.guard.as_mut().expect("it is locked until it is dropped").state
     }
+}
 
-    /// Unlocks, and wakes whoever the present state concerns. It may run the terminated hook.
-    #[inline]
-    pub fn settle(mut self, local: &Local) {
+impl Drop for Change<'_> {
+    fn drop(&mut self) {
         let pool = self.pool;
-        let is_idle = self.is_idle();
-        if is_idle
-            && self.intake.holds == 0
-            && self.intake.run_state == RunState::Running
-            && !matches!(self.intake.freeing, Freeing::No)
-        {
-            self.intake.run_state = RunState::Shutdown;
+        // The flags go first. Whoever empties a queue or frees a worker meanwhile then either sees them and comes here too,
+        // or is seen below.
+        let mut is_news = pool.publish_flags(self);
+        fence::full();
+        let is_freeing = !matches!(self.freeing, Freeing::No);
+        if is_freeing && self.run_state == RunState::Running && self.holds == 0 && pool.is_idle(self) {
+            self.run_state = RunState::Shutdown;
         }
-        let is_finished = self.is_finished();
-        if is_finished {
-            self.intake.crew.summon_all();
-        }
-        let worker = if self.has_work() { self.intake.crew.summon() } else { None };
-        let Intake { run_state, blocked_submitters, holds, .. } = *self.intake;
-        let has_room =
-            blocked_submitters > 0 && (run_state != RunState::Running || pool.could_admit(&mut self.intake));
-        let terminates =
-            is_finished && is_idle && self.intake.crew.size() + holds == 0 && run_state < RunState::Tidying;
+        let is_ending = matches!(self.run_state, RunState::Shutdown | RunState::Stop);
+        let terminates = is_ending && self.workers.is_empty() && self.holds == 0 && pool.queues_are_empty();
         if terminates {
-            self.intake.run_state = RunState::Tidying;
+            self.run_state = RunState::Tidying;
         }
-        self.outlet.needs_both_locks = run_state >= RunState::Stop
-            || self.intake.is_paused
-            || blocked_submitters > 0
-            || self.intake.crew.staying() > self.intake.limits.max;
-        pool.lookout
-            .call(self.outlet.needs_both_locks || is_finished || self.intake.inbox.has_hidden_entries());
-        drop(self);
+        if is_ending {
+            is_news |= pool.publish_flags(self);
+        }
+        self.guard = None;
 
-        if let Some(worker) = worker {
-            worker.unpark();
+        fence::after_atomic();
+        if is_news {
+            pool.idle().notify_all();
+            pool.spares.notify_all();
+            pool.room.notify_all();
         }
-        if has_room {
-            pool.room.notify_one();
-        }
-        if is_idle {
-            pool.quiet.notify_all();
-        }
+        pool.changed.notify_all();
         if terminates {
-            pool.terminate(local);
+            pool.terminate(self.cx);
         }
-    }
-}
-
-impl Pool {
-    /// Accounts for a queued task that was claimed without its entry being popped.
-    pub(super) fn forget_entry(&self, local: &Local, exit: Option<Exit>) {
-        // Lanes stay open, or two workers that run their own subtasks would keep closing each other's.
-        let outlet = self.front.outlet.lock();
-        let mut locked = Locked { pool: self, intake: self.intake.lock(), outlet };
-        exit.inspect(|&exit| locked.intake.tally.count(exit));
-        locked.bury_one();
-        locked.settle(local);
-    }
-}
-
-impl Home for Pool {
-    fn withdraw(&self, local: &Local, exit: Exit) {
-        self.forget_entry(local, Some(exit));
     }
 }

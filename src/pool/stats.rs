@@ -2,25 +2,24 @@
 
 use super::Pool;
 use crate::task::Exit;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+/// Only the thread that has the slot writes them.
 #[derive(Default)]
-pub struct Tally<N> {
+pub struct Counters {
     /// Indexed by [`Exit`].
-    exits: [N; 4],
-    pub rejected: N,
-    /// Tasks that went straight to a worker: a new one, or the one that ran the task before.
-    pub unqueued: N,
+    exits: [AtomicU64; 4],
+    /// Continuations that the worker ran without their being queued.
+    unqueued: AtomicU64,
+    is_active: AtomicBool,
 }
 
-impl Tally<u64> {
-    pub fn count(&mut self, exit: Exit) {
-        self.exits[exit as usize] += 1;
-    }
+#[inline]
+fn increment(counter: &AtomicU64) {
+    counter.store(counter.load(Relaxed) + 1, Relaxed);
 }
 
-/// For the one thread that writes it.
-impl Tally<AtomicU64> {
+impl Counters {
     #[inline]
     pub fn count(&self, exit: Exit) {
         increment(&self.exits[exit as usize]);
@@ -30,11 +29,17 @@ impl Tally<AtomicU64> {
     pub fn count_unqueued(&self) {
         increment(&self.unqueued);
     }
-}
 
-#[inline]
-fn increment(counter: &AtomicU64) {
-    counter.store(counter.load(Relaxed) + 1, Relaxed);
+    /// Whether the thread is in a task.
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        self.is_active.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn set_active(&self, is_active: bool) {
+        self.is_active.store(is_active, Relaxed);
+    }
 }
 
 /// A pool's sizes, settings and counters. Later versions add fields only at the end.
@@ -78,32 +83,41 @@ pub struct pool_stats_t {
 
 impl Pool {
     pub fn stats(&self) -> pool_stats_t {
-        let locked = self.lock();
-        let (intake, crew) = (&locked.intake, &locked.intake.crew);
-        let exits = |exit: Exit| {
-            let on_workers = crew.desks().map(|desk| desk.tally.exits[exit as usize].load(Relaxed));
-            intake.tally.exits[exit as usize] + on_workers.sum::<u64>()
+        let state = self.state.lock();
+        let mut stats = pool_stats_t {
+            threads: state.workers.count as u64,
+            largest_threads: state.workers.largest as u64,
+            submitted: state.workers.first_tasks,
+            rejected: state.rejected,
+            core_threads: state.limits.core as u64,
+            max_threads: state.limits.max as u64,
+            queue_capacity: state.limits.capacity as u64,
+            keep_alive_ns: state.limits.keep_alive,
+            ..pool_stats_t::default()
         };
-        pool_stats_t {
-            threads: crew.size() as u64,
-            largest_threads: crew.largest() as u64,
-            active_threads: crew.desks().filter(|desk| desk.is_active.load(Relaxed)).count() as u64,
-            queued: locked.queued() as u64,
-            submitted: intake.inbox.entered
-                + intake.tally.unqueued
-                + crew
-                    .desks()
-                    .map(|desk| desk.lane.lock().taken_back + desk.tally.unqueued.load(Relaxed))
-                    .sum::<u64>(),
-            completed: exits(Exit::Completed),
-            failed: exits(Exit::Failed),
-            cancelled: exits(Exit::Cancelled),
-            returned: exits(Exit::Returned),
-            rejected: intake.tally.rejected,
-            core_threads: intake.limits.core as u64,
-            max_threads: intake.limits.max as u64,
-            queue_capacity: intake.limits.capacity as u64,
-            keep_alive_ns: intake.limits.keep_alive,
+        drop(state);
+
+        for queue in self.queues() {
+            stats.queued += queue.len() as u64;
+            stats.submitted += queue.pushed();
+            let exits = queue.lock_head().exits;
+            stats.add_exits(|exit| exits[exit as usize]);
         }
+        for counters in self.workers.iter().chain(self.guests.iter()).map(|thread| &thread.counters) {
+            stats.submitted += counters.unqueued.load(Relaxed);
+            stats.add_exits(|exit| counters.exits[exit as usize].load(Relaxed));
+        }
+        stats.active_threads =
+            self.workers.iter().filter(|worker| worker.counters.is_active()).count() as u64;
+        stats
+    }
+}
+
+impl pool_stats_t {
+    fn add_exits(&mut self, count_of: impl Fn(Exit) -> u64) {
+        self.completed += count_of(Exit::Completed);
+        self.failed += count_of(Exit::Failed);
+        self.cancelled += count_of(Exit::Cancelled);
+        self.returned += count_of(Exit::Returned);
     }
 }

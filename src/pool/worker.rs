@@ -1,116 +1,421 @@
-//! A worker's life: starting, going from one task to the next, and leaving.
+//! A worker's life: finding the next task, sleeping when there is none, and leaving.
+#![allow(unsafe_code)]
 
 use super::Pool;
-use super::crew::{Activity, Desk};
-use super::pace::Habits;
-use super::state::{Intake, RunState};
-use super::view::Notes;
-use crate::error::Result;
-use crate::sync::{JoinHandle, Relaxed, Shared, spawn};
-use crate::task::{Claim, Local, Offer, Provision, Role};
-use std::cell::Cell;
+use super::execute::QueueOwner;
+use super::fork::{Forker, StolenPart};
+use super::idle::Searcher;
+use super::queue::{LooseBlock, Queue, Tail};
+use super::slots::{GoAhead, Mark, Slot};
+use super::state::{Change, Flags, PoolState};
+use super::worker_set::Kind;
+use crate::sync::spin::Spinner;
+use crate::sync::{fence, now};
+use crate::task::{Command, Exit, OwnerId, RawTask, Runnable};
+use crate::thread::{PoolId, ThreadContext};
+use std::cell::{Cell, RefCell};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
-pub struct Worker {
-    pub pool: Pool,
-    pub index: usize,
-    pub habits: Habits,
-    pub notes: Notes,
-    pub desk: Shared<Desk>,
-    /// The continuation that it runs next.
-    pub successor: Cell<Option<Claim>>,
-    /// The addresses at which the stack is too full, once known.
-    pub stack_reserve: Cell<Option<(usize, usize)>>,
+/// Once in so many tasks a worker looks at the other workers' queues first, so that those cannot starve.
+const STEAL_INTERVAL: usize = 16;
+
+/// How often a worker that has outstayed its keep-alive for the sake of queued tasks looks whether they are still there.
+const RECHECK_INTERVAL: u64 = 100_000_000;
+
+/// The part of a worker or a spare that only its own thread touches.
+pub struct Worker<'a> {
+    pub(super) pool: &'a Pool,
+    pool_id: PoolId,
+    pub(super) kind: Kind,
+    pub(super) slot: Slot<'a>,
+    pub(super) forker: Forker<'a>,
+    /// The tail of its local queue, once it has used that.
+    tail: RefCell<Option<Tail>>,
+    /// Whether the pool counts it as busy.
+    pub(super) is_busy: Cell<bool>,
+    /// Whether its slot has each of the two marks.
+    has_tasks: Cell<bool>,
+    pub(super) has_forks: Cell<bool>,
+    /// How often it has looked for work.
+    turn: Cell<usize>,
+    pub(super) offers_to_follow: Cell<bool>,
+    /// The task that it runs next, whatever is queued.
+    pub(super) next_task: Cell<Option<Runnable>>,
+    spinner: Spinner,
 }
 
 impl Pool {
-    /// Under the lock, so that no task is ever queued on the strength of a thread that then fails to start.
-    #[cold]
-    pub(super) fn start_worker(&self, intake: &mut Intake, first_task: Option<Offer>) -> Result {
-        let index = intake.crew.reserve_seat()?;
-        let provision = Provision::new()?;
-        let (thread, desk) = (provision.thread(), intake.crew.desk(index).clone());
-        let mut handed_over = desk.first_task.lock();
-        let worker = Worker {
-            pool: self.clone(),
-            index,
-            habits: Habits::default(),
-            notes: Notes::default(),
-            desk: desk.clone(),
-            successor: Cell::new(None),
-            stack_reserve: Cell::new(None),
-        };
-        let handle = spawn(self.setup.stack_size, move || {
-            provision.install();
-            Local::with(|local| local.serve_as(worker.pool.id, &worker, || worker.live(local)));
-        })?;
-        *handed_over = first_task.and_then(Offer::claim);
-        let has_task = handed_over.is_some();
-        intake.tally.unqueued += u64::from(has_task);
-        desk.is_active.store(has_task, Relaxed);
-        intake.crew.occupy(index, thread, handle, if has_task { Activity::Busy } else { Activity::Starting });
-        Ok(())
+    /// Whether a free worker could take something. It sees all that was published before a fence of the publisher's.
+    fn has_work(&self) -> bool {
+        !self.has_flag(Flags::HALTED)
+            && (self.queue.has_entries() || self.has_work_to_steal(Queue::has_entries))
     }
 
-    /// Starts a thread that is no worker, but is like one to the system and belongs to the pool.
-    pub fn spawn_aide(
-        &self,
-        title: &'static str,
-        body: impl FnOnce(&Local) + Send + 'static,
-    ) -> Result<JoinHandle> {
-        let (pool, provision) = (self.clone(), Provision::new()?);
-        spawn(self.setup.stack_size, move || {
-            provision.install();
-            pool.settle_thread(title);
-            Local::with(|local| local.enter(pool.scope(Role::Guest), None, || body(local)));
-        })
+    /// As [`Pool::has_work`], but it may be wrong, and disturbs submitters less.
+    fn seems_to_have_work(&self) -> bool {
+        let has_any =
+            self.queue.seems_to_have_entries() || self.has_work_to_steal(Queue::seems_to_have_entries);
+        has_any && !self.has_flag(Flags::HALTED)
     }
 
-    fn settle_thread(&self, title: impl std::fmt::Display) {
-        match self.setup.name.as_str() {
-            _ if cfg!(loom) => {}
-            "" => self.environment.adopt(format_args!("pool-{}-{title}", self.number)),
-            name => self.environment.adopt(format_args!("{name}-{title}")),
-        }
+    fn has_work_to_steal(&self, has_entries: fn(&Queue) -> bool) -> bool {
+        self.workers.any_marked(Mark::Tasks, |victim| has_entries(&victim.queue)) || self.may_have_parts()
     }
 }
 
-impl Worker {
-    fn live(&self, local: &Local) {
-        let (pool, index) = (&self.pool, self.index);
-        pool.settle_thread(index);
-        let mut next = self.desk.first_task.lock().take();
-        let mut locked = loop {
-            self.call(local, &pool.setup.on_start, index);
-            let mut locked = loop {
-                self.notes.forget_time();
-                match next.take().map_or_else(|| self.seek(local), Ok) {
-                    Ok(ready) if pool.view.is_on() => next = self.work::<true>(local, ready),
-                    Ok(ready) => next = self.work::<false>(local, ready),
-                    Err(locked) => break locked,
-                }
-            };
-            if pool.setup.on_stop.is_none() {
-                break locked;
-            }
-            // The worker keeps its index during the hook, so tasks may be queued for it, and call it back.
-            locked.intake.crew.set(index, Activity::Retiring);
-            locked.settle(local);
-            self.call(local, &pool.setup.on_stop, index);
-            let mut locked = pool.lock();
-            if locked.entries() == 0
-                || locked.intake.run_state >= RunState::Stop
-                || locked.intake.crew.staying() >= locked.intake.limits.max
-            {
-                break locked;
-            }
-            locked.intake.crew.set(index, Activity::Starting);
-            locked.settle(local);
+impl<'a> Worker<'a> {
+    /// The worker or spare that the calling thread is, if any.
+    #[inline(always)]
+    pub fn current(cx: &'a ThreadContext) -> Option<&'a Worker<'a>> {
+        // SAFETY: `run_thread` sets the slot, and outlasts every call that is made inside it.
+        unsafe { cx.worker.get().cast::<Worker<'a>>().as_ref() }
+    }
+
+    #[inline(always)]
+    pub fn of(cx: &'a ThreadContext, pool: PoolId) -> Option<&'a Worker<'a>> {
+        Worker::current(cx).filter(|worker| worker.pool_id == pool)
+    }
+
+    pub fn pool(&self) -> &'a Pool {
+        self.pool
+    }
+
+    /// A spare has none.
+    pub fn index(&self) -> Option<usize> {
+        (self.kind == Kind::Worker).then_some(self.slot.index)
+    }
+
+    /// All that a new thread does.
+    pub(super) fn run_thread(cx: &ThreadContext, pool: &Pool, kind: Kind, index: usize) {
+        let slot = match kind {
+            Kind::Worker => pool.workers.get(index),
+            Kind::Spare => pool.guests.get(index),
         };
-        let predecessor = locked.intake.crew.vacate(index);
-        locked.release_spare_memory();
-        locked.settle(local);
+        let slot = slot.expect("the slot was taken for this thread");
+        match kind {
+            Kind::Worker => pool.adopt_environment(index),
+            Kind::Spare => pool.adopt_environment("spare"),
+        }
+        let GoAhead { first_task, handle } = loop {
+            if let Some(go_ahead) = slot.shared.go_ahead.lock().take() {
+                break go_ahead;
+            }
+            cx.thread.parker.park(None);
+        };
+        let worker = Worker {
+            pool,
+            pool_id: pool.id,
+            kind,
+            slot,
+            forker: Forker::new(pool, slot),
+            tail: RefCell::new(slot.shared.tail.lock().take()),
+            is_busy: Cell::new(first_task.is_some() || kind == Kind::Spare),
+            has_tasks: Cell::new(false),
+            has_forks: Cell::new(false),
+            turn: Cell::new(0),
+            offers_to_follow: Cell::new(false),
+            next_task: Cell::new(first_task),
+            spinner: Spinner::default(),
+        };
+        // The last worker with this index may have left tasks behind.
+        worker.has_tasks.set(slot.shared.queue.has_entries());
+
+        cx.worker.set((&raw const worker).cast());
+        let state = match kind {
+            Kind::Worker => worker.run_with_hooks(cx),
+            Kind::Spare => worker.run_spare(cx),
+        };
+        cx.worker.set(std::ptr::null());
+        let predecessor = worker.leave(state, handle);
+        if kind == Kind::Worker {
+            pool.after_worker_left(cx);
+        }
         if let Some(predecessor) = predecessor {
             predecessor.join();
         }
+    }
+
+    /// Returns with the lock when the worker is to leave.
+    fn run_with_hooks(&'a self, cx: &'a ThreadContext) -> Change<'a> {
+        let pool = self.pool;
+        loop {
+            if let Some(hook) = &pool.fixed.on_start {
+                drop(self.run_thread_hook(cx, hook));
+            }
+            let mut state = self.despite_panics(|| self.run_worker(cx));
+            let Some(hook) = &pool.fixed.on_stop else { return state };
+
+            // The worker keeps its index during the hook, so tasks may be queued for it, and call it back.
+            state.workers.retiring += 1;
+            state.workers.in_hooks += 1;
+            drop(state);
+            pool.after_worker_left(cx);
+            drop(self.run_thread_hook(cx, hook));
+            self.become_free(cx);
+
+            let mut state = pool.change(cx);
+            state.workers.retiring -= 1;
+            if self.must_leave(&state) || pool.queues_are_empty() {
+                return state;
+            }
+            state.workers.in_hooks += usize::from(pool.fixed.on_start.is_some());
+        }
+    }
+
+    /// A panic is a bug in the library. It cancels the task in hand, and costs the pool nothing more.
+    pub(super) fn despite_panics<R>(&self, run: impl Fn() -> R) -> R {
+        loop {
+            if let Ok(result) = catch_unwind(AssertUnwindSafe(&run)) {
+                return result;
+            }
+            let counters = &self.slot.shared.counters;
+            if counters.is_active() {
+                counters.count(Exit::Cancelled);
+                counters.set_active(false);
+            }
+        }
+    }
+
+    /// Runs tasks and stolen parts until the worker is to leave, and returns with the lock.
+    fn run_worker(&'a self, cx: &'a ThreadContext) -> Change<'a> {
+        let mut search = Search::default();
+        loop {
+            if let Some(task) = self.get_task(cx) {
+                self.end_search(cx, &mut search);
+                self.run_task::<true>(cx, task);
+            } else if let Some(part) = self.steal_part() {
+                self.end_search(cx, &mut search);
+                self.run_stolen_part(cx, part);
+            } else if let Some(state) = self.wait_for_work(cx, &mut search) {
+                return state;
+            }
+        }
+    }
+
+    /// The next task. The local and the shared queue take turns, so that neither can starve the other.
+    #[inline(always)]
+    fn get_task(&self, cx: &ThreadContext) -> Option<Runnable> {
+        if let Some(task) = self.next_task.take() {
+            return Some(task);
+        }
+        self.spinner.note_progress();
+        let turn = self.turn.get().wrapping_add(1);
+        self.turn.set(turn);
+        let local_is_first = self.has_tasks.get() && turn % 2 == 1;
+        if local_is_first || turn % STEAL_INTERVAL == 0 {
+            if let Some(task) = self.take_from_local_queues(cx, local_is_first) {
+                return Some(task);
+            }
+        }
+        if let Some(task) = self.pop(cx, &self.pool.queue) {
+            return Some(task);
+        }
+        self.take_from_local_queues(cx, true).or_else(|| self.take_from_local_queues(cx, false))
+    }
+
+    #[inline(always)]
+    fn pop(&self, cx: &ThreadContext, queue: &Queue) -> Option<Runnable> {
+        if !queue.seems_to_have_entries() {
+            return None;
+        }
+        let task = queue.pop(cx, &self.is_busy, || !self.pool.has_flag(Flags::HALTED))?;
+        if self.pool.has_flag(Flags::IS_BOUNDED | Flags::SHUT_DOWN) {
+            self.pool.after_removal(cx);
+        }
+        Some(task)
+    }
+
+    #[inline(never)]
+    fn take_from_local_queues(&self, cx: &ThreadContext, only_own: bool) -> Option<Runnable> {
+        let take = |queue: &Queue| {
+            if !queue.seems_to_have_entries() || self.pool.has_flag(Flags::HALTED) {
+                return None;
+            }
+            // It is counted first, so that the pool never seems idle while the task is in no queue.
+            self.become_busy();
+            self.pop(cx, queue)
+        };
+        if only_own {
+            return take(&self.slot.shared.queue);
+        }
+        self.pool.workers.find_marked(Mark::Tasks, self.first_victim(), |victim| take(&victim.queue))
+    }
+
+    fn first_victim(&self) -> usize {
+        self.slot.index + self.turn.get() / STEAL_INTERVAL + self.turn.get() % STEAL_INTERVAL
+    }
+
+    #[inline(never)]
+    fn steal_part(&self) -> Option<StolenPart> {
+        if self.pool.has_flag(Flags::HALTED) {
+            return None;
+        }
+        let part = self.pool.steal_part(None, self.first_victim())?;
+        self.become_busy();
+        Some(part)
+    }
+
+    pub(super) fn become_busy(&self) {
+        if !self.is_busy.replace(true) {
+            self.pool.queue.count_worker(true);
+        }
+    }
+
+    /// Counts the worker as free, but wakes nobody for that.
+    #[inline]
+    pub(super) fn count_as_free(&self) {
+        if self.is_busy.replace(false) {
+            self.pool.queue.count_worker(false);
+        }
+    }
+
+    fn become_free(&self, cx: &ThreadContext) {
+        let queue = &self.slot.shared.queue;
+        if self.has_tasks.get() && !queue.has_entries() && queue.len() == 0 {
+            self.has_tasks.set(false);
+            self.slot.unmark(Mark::Tasks);
+        }
+        self.stop_forking(cx);
+        self.count_as_free();
+        self.pool.after_removal(cx);
+    }
+
+    #[inline(always)]
+    fn end_search(&self, cx: &ThreadContext, search: &mut Search<'_>) {
+        #[inline(never)]
+        fn end(worker: &Worker<'_>, cx: &ThreadContext, search: Search<'_>) {
+            let pool = worker.pool;
+            if let Some(searcher) = search.searcher {
+                searcher.stop(pool.most_searching, || pool.has_work());
+            }
+            pool.compensate(cx);
+        }
+        if search.searcher.is_some() {
+            end(self, cx, std::mem::take(search));
+        }
+    }
+
+    /// Returns when there may be work, or with the lock if the worker is to leave.
+    #[inline(never)]
+    fn wait_for_work(&'a self, cx: &'a ThreadContext, search: &mut Search<'a>) -> Option<Change<'a>> {
+        let pool = self.pool;
+        let searcher = search.searcher.get_or_insert_with(|| pool.idle().search());
+        self.become_free(cx);
+
+        let flags = pool.flags.load();
+        let has_news = || pool.flags.load().has_news_since(flags);
+        let mut began = None;
+        if !flags.any(Flags::DRAINED | Flags::SURPLUS) && searcher.searching() <= pool.most_searching {
+            let at_least = if searcher.searching() == 1 { pool.fixed.spin } else { 0 };
+            match self.spinner.spin(at_least, search.expiry, || pool.seems_to_have_work() || has_news()) {
+                Ok(()) => return None,
+                Err(time) => began = Some(time),
+            }
+        }
+
+        let state = pool.state.lock();
+        search.update_expiry(&state);
+        // A paused pool keeps a worker for what is queued, since it might fail to start another.
+        let is_needed = (!state.is_paused || state.workers.staying() == 1) && !pool.queues_are_empty();
+        let has_expired = search.expiry.is_some_and(|expiry| now() >= expiry) && !is_needed;
+        if has_expired || self.must_leave(&state) || pool.is_drained(&state) {
+            // Others are told of any work once the worker has left, since that must be done outside the lock.
+            if let Some(searcher) = search.searcher.take() {
+                searcher.stop(1, || false);
+            }
+            return Some(pool.change_under(cx, state));
+        }
+        drop(state);
+        // The tasks that it stays for may be cancelled, and nobody is woken for that.
+        let expiry =
+            search.expiry.map(|expiry| if is_needed { expiry.max(now() + RECHECK_INTERVAL) } else { expiry });
+
+        let began = began.unwrap_or_else(now);
+        let searcher = search.searcher.as_mut()?;
+        if let Some(woken_at) = searcher.sleep(cx.thread, expiry, || pool.has_work() || has_news()) {
+            self.spinner.learn(began, woken_at);
+        }
+        None
+    }
+
+    fn must_leave(&self, state: &PoolState) -> bool {
+        self.pool.has_flag(Flags::STOPPED) || state.workers.staying() > state.limits.max
+    }
+
+    /// Queues the first of `commands` locally. Returns how many, and the task if a worker's wait depends on one. Nothing, for
+    /// a spare, or without memory.
+    #[inline(always)]
+    pub(super) fn push_local(
+        &self,
+        cx: &ThreadContext,
+        commands: &mut [Command],
+    ) -> Option<(usize, Option<RawTask>)> {
+        let mut tail = self.tail.borrow_mut();
+        let tail = match &mut *tail {
+            Some(tail) if tail.has_room(0) && self.has_tasks.get() => tail,
+            tail => self.prepare_local_queue(cx, tail)?,
+        };
+        Some(self.slot.shared.queue.push_all(tail, 0, commands))
+    }
+
+    #[cold]
+    fn prepare_local_queue<'t>(
+        &self,
+        cx: &ThreadContext,
+        tail: &'t mut Option<Tail>,
+    ) -> Option<&'t mut Tail> {
+        let queue = &self.slot.shared.queue;
+        if tail.is_none() {
+            let owner = QueueOwner { pool: self.pool.clone(), worker: Some(self.index()?) };
+            let owner = OwnerId::register(self.pool_id, |_| Ok(owner)).ok()?;
+            *tail = queue.open(owner).ok();
+        }
+        let tail = tail.as_mut()?;
+        if !tail.has_room(0) {
+            queue.add_block(tail, 0, LooseBlock::new(cx).ok()?);
+        }
+        if !self.has_tasks.replace(true) {
+            self.slot.mark(Mark::Tasks);
+        }
+        Some(tail)
+    }
+
+    pub(super) fn put_tail_back(&self) {
+        *self.slot.shared.tail.lock() = self.tail.take();
+    }
+
+    /// Whether the queues that it takes from first are empty. It is only a hint.
+    pub(super) fn has_nothing_queued(&self) -> bool {
+        let has_local = self.has_tasks.get() && self.slot.shared.queue.has_entries();
+        !has_local && !self.pool.queue.seems_to_have_entries()
+    }
+}
+
+/// One stretch without work.
+#[derive(Default)]
+struct Search<'a> {
+    searcher: Option<Searcher<'a>>,
+    /// Since when the worker has been one that may time out, and when it will.
+    expendable_since: Option<u64>,
+    expiry: Option<u64>,
+}
+
+impl Search<'_> {
+    fn update_expiry(&mut self, state: &PoolState) {
+        let limits = &state.limits;
+        let is_expendable = limits.core_times_out || state.workers.staying() > limits.core;
+        self.expendable_since = is_expendable.then(|| self.expendable_since.unwrap_or_else(now));
+        self.expiry = self.expendable_since.map(|since| since.saturating_add(limits.keep_alive));
+    }
+}
+
+impl Pool {
+    /// A worker that has left, or is in its stop hook, may have been the one that a task or a wait relied on.
+    fn after_worker_left(&self, cx: &ThreadContext) {
+        fence::full();
+        if self.has_work() {
+            self.idle().notify(1);
+        }
+        self.compensate(cx);
     }
 }

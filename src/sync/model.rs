@@ -53,7 +53,10 @@ pub fn check(preemptions: usize, model: impl Fn() + Send + Sync + Copy + 'static
     builder.preemption_bound = Some(preemptions);
     builder.max_branches = 20_000;
     // Loom's first thread has too small a stack for the real code.
-    builder.check(move || spawn(0, model).unwrap().join());
+    builder.check(move || {
+        super::slab::reset();
+        spawn(0, model).unwrap().join();
+    });
 }
 
 /// Starts `body`, and returns what joins it.

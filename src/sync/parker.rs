@@ -1,7 +1,10 @@
 //! Where one thread sleeps until another wakes it.
+//!
+//! It uses the standard library's primitives, which sleep in the kernel without a table or an allocation.
 
 use super::atomic::AtomicU32;
-use super::{AcqRel, Acquire, Condvar, Mutex, Relaxed, now};
+use super::system::{Condvar, Mutex};
+use super::{AcqRel, Acquire, Relaxed, now};
 use std::sync::PoisonError;
 
 const AWAKE: u32 = 0;
@@ -14,7 +17,7 @@ pub struct Parker {
     state: AtomicU32,
     /// When the sleeper was last called for, which is well before it runs again.
     notified_at: Mutex<u64>,
-    bell: Condvar,
+    condvar: Condvar,
 }
 
 impl Parker {
@@ -24,11 +27,11 @@ impl Parker {
         *notified_at = 0;
         if self.state.compare_exchange(AWAKE, ASLEEP, Acquire, Acquire).is_ok() {
             notified_at = match deadline {
-                None => self.bell.wait(notified_at).unwrap_or_else(PoisonError::into_inner),
+                None => self.condvar.wait(notified_at).unwrap_or_else(PoisonError::into_inner),
                 #[cfg(not(loom))]
                 Some(deadline) => {
                     let left = std::time::Duration::from_nanos(deadline.saturating_sub(now()));
-                    self.bell.wait_timeout(notified_at, left).unwrap_or_else(PoisonError::into_inner).0
+                    self.condvar.wait_timeout(notified_at, left).unwrap_or_else(PoisonError::into_inner).0
                 }
                 #[cfg(loom)]
                 Some(deadline) => {
@@ -41,24 +44,25 @@ impl Parker {
         if *notified_at == 0 { now() } else { *notified_at }
     }
 
-    /// Consumes a wake-up if there is one. A thread can spin on this before it parks.
-    #[inline]
-    pub fn poll(&self) -> bool {
-        self.state.load(Relaxed) == NOTIFIED && self.state.swap(AWAKE, AcqRel) == NOTIFIED
+    /// Forgets a wake-up that was meant for an earlier wait. The caller then looks at what it waits for.
+    pub fn reset(&self) {
+        if self.state.load(Relaxed) == NOTIFIED {
+            self.state.swap(AWAKE, AcqRel);
+        }
     }
 
     /// Makes a system call only if the thread really sleeps.
     #[inline]
     pub fn unpark(&self) {
         if self.state.swap(NOTIFIED, AcqRel) == ASLEEP {
-            self.ring();
+            self.wake();
         }
     }
 
     #[cold]
-    fn ring(&self) {
-        // The sleeper holds the mutex until it waits, so the bell cannot ring too early.
+    fn wake(&self) {
+        // The sleeper holds the mutex until it waits, so it cannot be notified too early.
         *self.notified_at.lock().unwrap_or_else(PoisonError::into_inner) = now();
-        self.bell.notify_one();
+        self.condvar.notify_one();
     }
 }

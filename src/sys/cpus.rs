@@ -39,9 +39,14 @@ pub fn allowed() -> usize {
 
 /// The lesser of the affinity mask and the control group's quota.
 pub fn usable() -> usize {
+    within_quota(allowed())
+}
+
+/// The lesser of `cpus` and the control group's quota.
+pub fn within_quota(cpus: usize) -> usize {
     let mut buffer = [0; 4096];
     let groups = read(format_args!("/proc/self/cgroup"), &mut buffer).unwrap_or_default();
-    allowed().min(quota(groups, "/sys/fs/cgroup").unwrap_or(usize::MAX))
+    cpus.min(quota(groups, "/sys/fs/cgroup").unwrap_or(usize::MAX))
 }
 
 /// The tightest quota, in whole CPUs rounded up, on the groups in `membership` and their ancestors.

@@ -61,3 +61,24 @@ pub fn populate(start: *mut u8, bytes: usize) {
     // SAFETY: this changes no contents, and fails for a bad range.
     unsafe { libc::madvise(start.cast(), bytes, libc::MADV_POPULATE_WRITE) };
 }
+
+fn membarrier(command: libc::c_int) -> libc::c_long {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) }
+}
+
+pub fn has_process_barrier() -> bool {
+    let commands = membarrier(libc::MEMBARRIER_CMD_QUERY);
+    commands > 0 && commands & libc::c_long::from(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) != 0
+}
+
+/// Has every running thread of the process execute a full memory barrier. False if the kernel refuses.
+///
+/// The process must register first. That takes milliseconds once it has threads, so it is left until it is needed.
+pub fn process_barrier() -> bool {
+    if membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) == 0 {
+        return true;
+    }
+    membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
+    membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) == 0
+}

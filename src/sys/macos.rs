@@ -43,3 +43,11 @@ pub fn event_descriptors() -> Option<(OwnedFd, Option<OwnedFd>)> {
 }
 
 pub fn populate(_: *mut u8, _: usize) {}
+
+pub fn has_process_barrier() -> bool {
+    false
+}
+
+pub fn process_barrier() -> bool {
+    false
+}

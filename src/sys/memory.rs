@@ -19,11 +19,24 @@ pub fn try_box<T>(make: impl FnOnce() -> T) -> Result<Box<T>> {
     }
 }
 
-/// Zeroed memory that is never freed. It comes from `calloc`, not `mmap`, so that leak checkers follow the
-/// pointers in it.
-pub fn zeroed_for_ever(bytes: usize) -> Result<NonNull<u8>> {
+/// An empty vector with room for exactly `capacity` values.
+pub fn try_vec<T>(capacity: usize) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    values.try_reserve_exact(capacity)?;
+    Ok(values)
+}
+
+/// Zeroed memory. It comes from `calloc`, not `mmap`, so that leak checkers follow the pointers in it.
+pub fn allocate_zeroed(bytes: usize) -> Result<NonNull<u8>> {
     // SAFETY: no preconditions.
     NonNull::new(unsafe { libc::calloc(1, bytes) }.cast()).ok_or(Error::NO_MEMORY)
+}
+
+/// # Safety
+/// `memory` came from [`allocate_zeroed`], and is not used again.
+pub unsafe fn free(memory: NonNull<u8>) {
+    // SAFETY: the caller's promise.
+    unsafe { libc::free(memory.as_ptr().cast()) };
 }
 
 pub fn page_size() -> usize {

@@ -3,7 +3,7 @@
 
 pub mod clock;
 pub mod cpus;
-pub mod descriptor;
+pub mod event_fd;
 pub mod file;
 pub mod memory;
 pub mod process;
@@ -13,6 +13,8 @@ pub mod thread;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 mod os;
+
+pub use os::{has_process_barrier, process_barrier};
 
 fn errno() -> i32 {
     std::io::Error::last_os_error().raw_os_error().unwrap_or_default()

@@ -9,13 +9,13 @@ pub fn on_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: ex
 }
 
 /// Like `std::sync::Once`, but it can be tried again after a failure, and a fork cannot leave it stuck.
-pub struct SetUp(AtomicU32);
+pub struct RetryOnce(AtomicU32);
 
-impl SetUp {
+impl RetryOnce {
     const DONE: u32 = u32::MAX;
 
-    pub const fn new() -> SetUp {
-        SetUp(AtomicU32::new(0))
+    pub const fn new() -> RetryOnce {
+        RetryOnce(AtomicU32::new(0))
     }
 
     pub fn ensure(&self, attempt: impl FnOnce() -> bool) -> bool {

@@ -20,6 +20,10 @@ pub fn detect() {
     RELEASE.store(find(c"__tsan_release"), Relaxed);
 }
 
+pub fn is_active() -> bool {
+    !ACQUIRE.load(Relaxed).is_null()
+}
+
 /// This thread now sees what others did before they called [`release`] on `object`.
 #[inline]
 pub fn acquire<T>(object: &T) {

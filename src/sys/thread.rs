@@ -40,6 +40,11 @@ impl Environment {
         })
     }
 
+    /// How many CPUs its threads may run on.
+    pub fn cpus(&self) -> usize {
+        self.affinity.map_or_else(super::cpus::allowed, |set| set.count())
+    }
+
     /// Gives it to the calling thread. A CPU or a privilege that has gone since is done without.
     pub fn adopt(&self, name: std::fmt::Arguments<'_>) {
         self.affinity.as_ref().map(os::set_affinity);

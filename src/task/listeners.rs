@@ -1,283 +1,343 @@
-//! Those who wait for something: sleeping threads, whose nodes are on their stacks, watchers and callbacks.
+//! Those who listen for a task: sleeping threads and callbacks. Adding or removing one takes constant time.
 #![allow(unsafe_code)]
 
-use super::claim::Claim;
-use super::frame::Scope;
-use super::handle::Handle;
-use super::home::HomeId;
-use super::local::Local;
-use super::spare;
-use super::thread::Thread;
+use super::future::Future;
+use super::future_task::{Locked, RawTask};
+use super::state::{Phase, Snapshot};
 use crate::error::Result;
-use crate::sync::atomic::AtomicBool;
+use crate::sync::Relaxed;
 use crate::sync::table::Token;
-use crate::sync::{Acquire, Release};
-use crate::sys::{memory::try_box, sanitizer};
-use std::cell::Cell;
+use crate::thread::{Scope, SmallBox, Thread, ThreadContext};
+use std::borrow::Cow;
 use std::mem::ManuallyDrop;
-use std::ptr::{NonNull, null_mut};
 
-/// The first field of an [`Alarm`], or of a callback's closure.
+/// The first field of every listener. The neighbours are indices of small boxes.
 #[repr(C)]
-pub struct Node {
-    next: Cell<*mut Node>,
-    /// Frees a callback, after calling it if given a task. An alarm has none.
-    consume: Option<Consume>,
-    /// The task for whose sake it is there, or [`FOR_ITSELF`].
-    beneficiary: Token,
+struct Node {
+    previous: u32,
+    next: u32,
+    kind: Kind,
 }
 
-const FOR_ITSELF: Token = Token(u64::MAX);
-
-impl Node {
-    #[inline(always)]
-    fn new(consume: Option<Consume>, beneficiary: Token) -> Node {
-        Node { next: Cell::new(null_mut()), consume, beneficiary }
-    }
+#[derive(Clone, Copy)]
+enum Kind {
+    /// It is taken off, and unparks the thread, when the task ends and when its body does.
+    Waker(&'static Thread),
+    Callback(Consume),
+    /// A callback that feeds a continuation, and runs no user code before that.
+    Continuation(Consume),
 }
 
-type Consume = unsafe fn(NonNull<Node>, &Local, Option<Handle>, Option<HomeId>) -> Option<Claim>;
+/// Frees a callback, after calling it if given a future.
+type Consume = unsafe fn(u32, &ThreadContext, Option<Cow<'_, Future>>);
 
-/// The first field of a [`Waiter`], or of a watcher's closure. It goes off when its task is queued, too.
 #[repr(C)]
-struct Alarm {
+struct Callback<F> {
     node: Node,
-    ring: unsafe fn(NonNull<Node>),
+    closure: F,
 }
 
-/// A closure for when a task is queued or ends, or its beneficiary has. It runs no user code, since a pool's lock may be held.
-#[repr(C)]
-pub(super) struct Watcher<F>(Alarm, F);
-
-impl<F: FnOnce() + Send + 'static> Watcher<F> {
-    pub fn new(beneficiary: Token, closure: F) -> Result<Box<Watcher<F>>> {
-        try_box(|| Watcher(Alarm { node: Node::new(None, beneficiary), ring: Self::ring }, closure))
-    }
-
-    unsafe fn ring(node: NonNull<Node>) {
-        // SAFETY: the node is the first field of a box that its list owned.
-        unsafe { Box::from_raw(node.cast::<Self>().as_ptr()) }.1();
-    }
+/// # Safety
+/// The listener with that index is alive, and the caller owns it or its list.
+#[inline]
+unsafe fn node<'a>(index: u32) -> &'a mut Node {
+    // SAFETY: the caller's promise.
+    unsafe { SmallBox::<Node>::pointer(index).as_mut() }
 }
 
-/// A thread's place in a list.
-#[repr(C)]
-pub(super) struct Waiter {
-    alarm: Alarm,
-    thread: &'static Thread,
-    is_released: AtomicBool,
-}
-
-impl Waiter {
-    pub fn new(thread: &'static Thread) -> Waiter {
-        Waiter {
-            alarm: Alarm { node: Node::new(None, FOR_ITSELF), ring: Waiter::ring },
-            thread,
-            is_released: false.into(),
-        }
-    }
-
-    unsafe fn ring(node: NonNull<Node>) {
-        // SAFETY: a waiter lives until its flag is set, and a `Thread` for ever.
-        let waiter = unsafe { node.cast::<Waiter>().as_ref() };
-        let thread = waiter.thread;
-        sanitizer::release(waiter);
-        waiter.is_released.store(true, Release);
-        thread.unpark();
-    }
-
-    /// True once whoever took it off its list has finished with it.
-    pub fn is_released(&self) -> bool {
-        let is_released = self.is_released.load(Acquire);
-        sanitizer::acquire(self);
-        is_released
-    }
-}
-
-/// A callback for the end of a task. It is allocated ahead, so that adding it cannot fail.
-pub struct Listener(NonNull<Node>);
-
-// SAFETY: it owns a closure that is `Send`.
-unsafe impl Send for Listener {}
+/// A listener that is on no list. It is allocated ahead, so that adding it cannot fail.
+pub struct Listener(u32);
 
 impl Listener {
-    /// `make` is not called if there is no memory.
+    /// A callback for the end of a task, which is lent the task or given a reference. `make` is called only once there is
+    /// memory. The listener's own box is freed just before the call, so the callback's first small box cannot fail.
     #[inline]
-    pub fn new<F: FnOnce(&Local, Handle) + Send + 'static>(
-        local: &Local,
-        make: impl FnOnce() -> F,
-    ) -> Result<Listener> {
-        Listener::on_behalf_of(local, FOR_ITSELF, || {
-            let closure = make();
-            move |local: &Local, task, _| (local.enter(Scope::NONE, None, || closure(local, task)), None).1
-        })
+    pub fn new<F>(cx: &ThreadContext, make: impl FnOnce() -> F) -> Result<Listener>
+    where
+        F: FnOnce(&ThreadContext, Cow<'_, Future>) + Send + 'static,
+    {
+        Listener::of_kind(cx, Kind::Callback, make)
     }
 
-    /// If the closure is told a home, this thread is a worker there, and runs the task that it returns next.
-    /// It gets no frame of its own for user code. It may be dropped uncalled once `beneficiary` has ended.
     #[inline]
-    pub fn on_behalf_of<F: FnOnce(&Local, Handle, Option<HomeId>) -> Option<Claim> + Send + 'static>(
-        local: &Local,
-        beneficiary: Token,
-        make: impl FnOnce() -> F,
-    ) -> Result<Listener> {
-        #[repr(C)]
-        struct Callback<F>(Node, F);
+    pub(super) fn for_continuation<F>(cx: &ThreadContext, closure: F) -> Result<Listener>
+    where
+        F: FnOnce(&ThreadContext, Cow<'_, Future>) + Send + 'static,
+    {
+        Listener::of_kind(cx, Kind::Continuation, || closure)
+    }
 
-        unsafe fn consume<F: FnOnce(&Local, Handle, Option<HomeId>) -> Option<Claim>>(
-            node: NonNull<Node>,
-            local: &Local,
-            task: Option<Handle>,
-            free_in: Option<HomeId>,
-        ) -> Option<Claim> {
-            // SAFETY: the node is the first field of what is made below, and is consumed once.
-            let Callback::<F>(_, closure) = unsafe { spare::take(local, node.cast()) };
-            closure(local, task?, free_in)
+    #[inline(always)]
+    fn of_kind<F>(cx: &ThreadContext, kind: fn(Consume) -> Kind, make: impl FnOnce() -> F) -> Result<Listener>
+    where
+        F: FnOnce(&ThreadContext, Cow<'_, Future>) + Send + 'static,
+    {
+        unsafe fn consume<F>(index: u32, cx: &ThreadContext, future: Option<Cow<'_, Future>>)
+        where
+            F: FnOnce(&ThreadContext, Cow<'_, Future>),
+        {
+            // SAFETY: this is the box made below, and a listener is consumed once.
+            let callback = unsafe { SmallBox::<Callback<F>>::from_index(index) }.into_inner(cx);
+            if let Some(future) = future {
+                (callback.closure)(cx, future);
+            }
         }
-        let node = Node::new(Some(consume::<F>), beneficiary);
-        spare::put(local, || Callback(node, make())).map(|callback| Listener(callback.cast()))
+        let node = Node { previous: 0, next: 0, kind: kind(consume::<F>) };
+        Ok(Listener(SmallBox::new(cx, || Callback { node, closure: make() })?.into_index()))
+    }
+
+    fn waker(cx: &ThreadContext) -> Result<Listener> {
+        let node = Node { previous: 0, next: 0, kind: Kind::Waker(cx.thread) };
+        Ok(Listener(SmallBox::new(cx, || node)?.into_index()))
+    }
+
+    /// Frees it, after calling it if it is a callback and is given a future.
+    #[inline]
+    fn consume(self, cx: &ThreadContext, future: Option<Cow<'_, Future>>) {
+        let index = ManuallyDrop::new(self).0;
+        // SAFETY: `self` owned the listener, and a waker is only its node.
+        unsafe {
+            match node(index).kind {
+                Kind::Callback(consume) | Kind::Continuation(consume) => consume(index, cx, future),
+                Kind::Waker(_) => _ = SmallBox::<Node>::from_index(index).into_inner(cx),
+            }
+        }
     }
 
     #[inline]
-    pub(super) fn call(self, local: &Local, task: Handle, free_in: Option<HomeId>) -> Option<Claim> {
-        ManuallyDrop::new(self).consume(local, Some(task), free_in)
-    }
-
-    #[inline]
-    fn consume(&mut self, local: &Local, task: Option<Handle>, free_in: Option<HomeId>) -> Option<Claim> {
-        // SAFETY: `self` owns the node, and both callers use it for the last time.
-        unsafe { self.0.as_ref().consume?(self.0, local, task, free_in) }
+    fn call(self, cx: &ThreadContext, future: Cow<'_, Future>) {
+        cx.enter(Scope::NONE, || self.consume(cx, Some(future)));
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        Local::with(|local| self.consume(local, None, None));
+        ThreadContext::with(|cx| Listener(self.0).consume(cx, None));
     }
 }
 
-/// A list of nodes, the newest first. Every node on it is alive: it owns the callbacks and watchers, and a waiter does not
-/// leave until it has been removed or released.
-pub(super) struct Listeners(Cell<*mut Node>);
-
-// SAFETY: closures are `Send`, and a waiter's thread touches only its atomic flag while it is listed.
-unsafe impl Send for Listeners {}
-
-impl Default for Listeners {
-    fn default() -> Listeners {
-        Listeners(Cell::new(null_mut()))
-    }
+/// A circular list that owns its listeners: first the wakers, and then the callbacks from the oldest on.
+#[derive(Default)]
+pub(super) struct Listeners {
+    first: u32,
 }
 
 impl Listeners {
-    /// # Safety
-    /// `head` is null or came from [`Listeners::into_raw`], and nobody else has the list.
-    pub unsafe fn from_raw(head: *mut Node) -> Listeners {
-        Listeners(Cell::new(head))
-    }
-
-    pub fn into_raw(self) -> *mut Node {
-        self.0.get()
-    }
-
+    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.0.get().is_null()
-    }
-
-    /// # Safety
-    /// The waiter stays where it is until it has been removed or released.
-    pub unsafe fn add_waiter(&mut self, waiter: &Waiter) {
-        self.push(NonNull::from(waiter).cast());
-    }
-
-    pub fn add_watcher<F>(&mut self, watcher: Box<Watcher<F>>) {
-        self.push(NonNull::from(Box::leak(watcher)).cast());
-    }
-
-    pub fn add_callback(&mut self, listener: Listener) {
-        self.push(ManuallyDrop::new(listener).0);
-    }
-
-    /// False if somebody has taken it off already, and is about to release it.
-    pub fn remove(&mut self, waiter: &Waiter) -> bool {
-        !self.extract(1, usize::MAX, |node| std::ptr::eq(node, &waiter.alarm.node)).is_empty()
-    }
-
-    /// Watchers too.
-    pub fn take_waiters(&mut self) -> Listeners {
-        self.extract(usize::MAX, usize::MAX, |node| node.consume.is_none())
-    }
-
-    pub fn take_oldest(&mut self) -> Listeners {
-        self.extract(1, usize::MAX, |node| node.next.get().is_null())
-    }
-
-    /// Those `among` the newest so many whose beneficiary `has_ended`.
-    pub fn take_obsolete(&mut self, among: usize, has_ended: fn(Token) -> bool) -> Listeners {
-        self.extract(usize::MAX, among, |node| node.beneficiary != FOR_ITSELF && has_ended(node.beneficiary))
-    }
-
-    /// All of them, the oldest first.
-    pub fn take_all(&mut self) -> Listeners {
-        self.extract(usize::MAX, usize::MAX, |_| true)
-    }
-
-    /// Sets off every node, all of which are alarms.
-    #[inline(always)]
-    pub fn wake(self) {
-        if !self.is_empty() {
-            self.wake_each();
-        }
-    }
-
-    fn wake_each(mut self) {
-        while let Some(node) = self.pop() {
-            // SAFETY: it is an alarm, and has left its list.
-            unsafe { (node.cast::<Alarm>().as_ref().ring)(node) };
-        }
-    }
-
-    #[inline(always)]
-    pub fn is_one_callback(&self) -> bool {
-        // SAFETY: listed nodes are alive.
-        unsafe { self.0.get().as_ref() }
-            .is_some_and(|head| head.consume.is_some() && head.next.get().is_null())
-    }
-
-    /// The next node, all of which are callbacks.
-    pub fn pop_callback(&mut self) -> Option<Listener> {
-        self.pop().map(Listener)
-    }
-
-    fn push(&mut self, node: NonNull<Node>) {
-        // SAFETY: the node is alive, and on no other list.
-        unsafe { node.as_ref() }.next.set(self.0.replace(node.as_ptr()));
+        self.first == 0
     }
 
     #[inline]
-    fn pop(&mut self) -> Option<NonNull<Node>> {
-        let node = NonNull::new(self.0.get())?;
-        // SAFETY: listed nodes are alive.
-        self.0.set(unsafe { node.as_ref() }.next.get());
-        Some(node)
+    fn first_kind(&self) -> Option<Kind> {
+        // SAFETY: the list owns its listeners.
+        (!self.is_empty()).then(|| unsafe { node(self.first) }.kind)
     }
 
-    /// Moves up to `most` nodes, from `among` the first so many, to a new list, in reverse order.
-    fn extract(&mut self, mut most: usize, mut among: usize, wanted: impl Fn(&Node) -> bool) -> Listeners {
-        let mut taken = Listeners::default();
-        let mut link = &self.0;
-        while let Some(pointer) = NonNull::new(link.get()).filter(|_| most > 0 && among > 0) {
-            among -= 1;
-            // SAFETY: listed nodes are alive.
-            let node = unsafe { pointer.as_ref() };
-            if wanted(node) {
-                link.set(node.next.get());
-                taken.push(pointer);
-                most -= 1;
-            } else {
-                link = &node.next;
+    #[inline]
+    pub fn has_callbacks(&self) -> bool {
+        // SAFETY: the list owns its listeners.
+        !self.is_empty() && !matches!(unsafe { node(node(self.first).previous) }.kind, Kind::Waker(_))
+    }
+
+    /// Whether it has nothing but one continuation.
+    #[inline]
+    pub fn is_one_continuation(&self) -> bool {
+        // SAFETY: the list owns its listeners.
+        matches!(self.first_kind(), Some(Kind::Continuation(_)))
+            && unsafe { node(self.first) }.next == self.first
+    }
+
+    #[inline]
+    fn push_back(&mut self, listener: Listener) -> u32 {
+        let index = ManuallyDrop::new(listener).0;
+        // SAFETY: the list owns its listeners, and now this one too. No two references to a node overlap.
+        unsafe {
+            if self.is_empty() {
+                self.first = index;
+                node(index).previous = index;
+            }
+            let last = node(self.first).previous;
+            node(index).previous = last;
+            node(last).next = index;
+            node(index).next = self.first;
+            node(self.first).previous = index;
+        }
+        index
+    }
+
+    /// # Safety
+    /// The listener with that index is on this list.
+    #[inline]
+    unsafe fn remove(&mut self, index: u32) -> Listener {
+        // SAFETY: the list owns its listeners. No two references to a node overlap.
+        unsafe {
+            let Node { previous, next, .. } = *node(index);
+            if next == index {
+                self.first = 0;
+                return Listener(index);
+            }
+            node(previous).next = next;
+            node(next).previous = previous;
+            if self.first == index {
+                self.first = next;
             }
         }
-        taken
+        Listener(index)
+    }
+
+    #[inline]
+    fn pop_front(&mut self) -> Option<Listener> {
+        // SAFETY: the first is on the list.
+        (!self.is_empty()).then(|| unsafe { self.remove(self.first) })
+    }
+
+    /// Takes off the wakers, and unparks their threads.
+    #[inline]
+    pub fn wake(&mut self, cx: &ThreadContext) {
+        while let Some(Kind::Waker(thread)) = self.first_kind() {
+            thread.unpark();
+            if let Some(waker) = self.pop_front() {
+                waker.consume(cx, None);
+            }
+        }
+    }
+
+    /// Calls the callbacks in order. The last is given the reference, so that it can pass it on.
+    pub fn call_each(mut self, cx: &ThreadContext, future: Future) {
+        while let Some(callback) = self.pop_front() {
+            if self.is_empty() {
+                return callback.call(cx, Cow::Owned(future));
+            }
+            callback.call(cx, Cow::Borrowed(&future));
+        }
+    }
+}
+
+impl Locked {
+    #[inline]
+    fn edit_listeners<R>(&mut self, edit: impl FnOnce(&mut Listeners) -> R) -> R {
+        let mut listeners = Listeners { first: self.task.cell.listeners.load(Relaxed) };
+        let result = edit(&mut listeners);
+        self.task.cell.listeners.store(listeners.first, Relaxed);
+        result
+    }
+
+    /// Taking them ends every subscription, so this goes with the end of the task or of its body.
+    #[inline]
+    pub fn take_listeners(&mut self) -> Listeners {
+        self.edit_listeners(std::mem::take)
+    }
+
+    #[inline]
+    pub fn has_callbacks(&self) -> bool {
+        Listeners { first: self.task.cell.listeners.load(Relaxed) }.has_callbacks()
+    }
+}
+
+/// The right to take a listener off its task again. Dropping it leaves the listener there.
+pub struct Subscription {
+    task: Token,
+    /// The listener's index, or 0 if there is none.
+    listener: u32,
+    was_done: bool,
+}
+
+impl Subscription {
+    /// It only names the task.
+    pub fn without_listener(task: RawTask) -> Subscription {
+        Subscription { task: task.token(), listener: 0, was_done: false }
+    }
+
+    /// What [`Future::listen`] will return.
+    ///
+    /// # Safety
+    /// It is not cancelled before that call has added the listener, or has found the task done.
+    #[inline]
+    pub(super) unsafe fn in_advance(task: RawTask, listener: &Listener) -> Subscription {
+        Subscription { task: task.token(), listener: listener.0, was_done: false }
+    }
+
+    /// Whether the task has yet to end.
+    pub fn is_pending(&self) -> bool {
+        self.task().is_some_and(RawTask::is_new)
+    }
+
+    #[inline]
+    pub fn task(&self) -> Option<RawTask> {
+        RawTask::remembered(self.task)
+    }
+
+    /// Drops the listener uncalled, unless it has been taken off to be called.
+    pub fn cancel(self, cx: &ThreadContext) {
+        let is_listed = |state: Snapshot| state.is_new() != self.was_done && !state.is_in(Phase::Over);
+        let Some(mut locked) =
+            self.task().filter(|_| self.listener != 0).and_then(|task| task.lock_if(is_listed))
+        else {
+            return;
+        };
+        // SAFETY: listeners are taken off only when the task or its body ends, and neither has since it was added.
+        let listener = locked.edit_listeners(|listeners| unsafe { listeners.remove(self.listener) });
+        drop(locked);
+        listener.consume(cx, None);
+    }
+}
+
+/// Has a thread unparked when a task or its body ends, for as long as this value lives.
+pub struct Waker<'a>(&'a ThreadContext, Option<Subscription>);
+
+impl Drop for Waker<'_> {
+    fn drop(&mut self) {
+        if let Some(subscription) = self.1.take() {
+            subscription.cancel(self.0);
+        }
+    }
+}
+
+impl Future {
+    /// Has `listener` called when the task ends, or calls it now if it has.
+    #[inline(always)]
+    pub fn listen(&self, cx: &ThreadContext, listener: Listener) -> Subscription {
+        let Some(mut locked) = self.lock_if(Snapshot::is_new) else {
+            self.call_now(cx, listener);
+            return Subscription::without_listener(**self);
+        };
+        locked.add_callback(listener)
+    }
+
+    #[inline(never)]
+    fn call_now(&self, cx: &ThreadContext, listener: Listener) {
+        self.settled_state();
+        // The callback may release the caller's reference.
+        listener.call(cx, Cow::Owned(self.clone()));
+    }
+}
+
+impl RawTask {
+    /// The answer is only a hint unless the task's lock is held.
+    #[inline]
+    pub fn has_listeners(self) -> bool {
+        self.cell.listeners.load(Relaxed) != 0
+    }
+
+    pub fn add_waker(self, cx: &ThreadContext) -> Result<Waker<'_>> {
+        let waker = Listener::waker(cx)?;
+        let Some(mut locked) = self.lock_if(|state| !state.is_in(Phase::Over)) else {
+            return Ok(Waker(cx, None));
+        };
+        let listener = locked.edit_listeners(|listeners| {
+            listeners.first = listeners.push_back(waker);
+            listeners.first
+        });
+        Ok(Waker(cx, Some(Subscription { task: self.token(), listener, was_done: !locked.state.is_new() })))
+    }
+}
+
+impl Locked {
+    /// For a task that is NEW.
+    #[inline]
+    pub fn add_callback(&mut self, listener: Listener) -> Subscription {
+        let listener = self.edit_listeners(|listeners| listeners.push_back(listener));
+        Subscription { task: self.task.token(), listener, was_done: false }
     }
 }

@@ -1,57 +1,51 @@
-//! FutureTask: a body that runs at most once, its outcome, and those who wait for it.
+//! FutureTask: a body that runs at most once, its outcome, and those who listen for it.
 //!
-//! A task is one cell of memory, named by a [`Task`]. Who may touch which part of it:
+//! A task is one cell of memory. These types stand for it, and all but the first are owners that can only be moved:
 //!
-//! 1. `state` changes only through the transitions in `state.rs`.
-//! 2. A cell is in use while it has a handle or its body is not over. Whoever ends the last of those two
-//!    recycles it. Its memory stays readable for ever, so a stale [`Task`] fails on the generation.
-//! 3. The body and its context belong to whoever holds the [`Claim`]; there is at most one.
-//! 4. The outcome shares its memory with the body. It is written only by the thread that entered COMPLETING,
-//!    so a reader of the body looks *afterwards* whether the task is still NEW.
-//! 5. The listeners belong to whoever has locked `state`, and nobody else changes that meanwhile.
-//!    Leaving NEW takes that lock until the outcome is published, unless user code runs in between.
-//! 6. A queued task has a [`Home`], which cannot go away until it has been told that the task left.
-//! 7. A cancel's interrupt is a bit in the task's own `state`, not in a thread, so it can reach no other task.
+//! | Type | What its holder has |
+//! |---|---|
+//! | [`RawTask`] | Only a name, which may be stale. Every method is safe when it is |
+//! | [`Callable`] | The user's function and context, before a task has taken them over |
+//! | [`Future`] | A counted reference, and so the right to read the outcome |
+//! | [`Command`] | The duty to get the task to an executor |
+//! | [`QueueEntry`] | A place in a queue. It is a tombstone once somebody else has claimed the task |
+//! | [`Runnable`] | The body. Dropping it cancels the task, so no future is stranded |
+//! | [`Completing`] | An outcome that is decided and has yet to be published |
+//!
+//! Who may touch which part of the cell:
+//!
+//! 1. One bit of `state` is a lock. Only its holder changes any field, and it holds it for a few instructions, without
+//!    running user code. The one exception is a task that no other thread knows yet.
+//! 2. A cell is in use while it has a reference or its body is not over. Whoever ends the last of those two recycles
+//!    it. Its memory stays readable for ever, so a stale name fails on the generation.
+//! 3. `payload` holds the callable while the stage is NEW, and the outcome afterwards. Claiming a task copies the
+//!    callable into a [`Runnable`], so an outcome from outside cannot overwrite what the runner needs.
+//! 4. `dependencies` belongs to the lock's holder until the task is claimed, and then to the claimant.
+//! 5. `owner` names the queue that the task was last put in. That queue outlives the task's stay, since it counts the
+//!    task until it is told that the task has left.
+//! 6. `runner` names the thread that claimed the task. An interrupt is counted in the task's own `state`, and the thread
+//!    is only poked, so it can reach no other task.
 
-mod backlog;
-mod cell;
-mod claim;
-mod continuation;
-mod control;
-mod frame;
-mod handle;
-mod help;
-mod home;
-mod interrupt;
-mod job;
+mod callable;
+mod command;
+mod completion;
+mod dependencies;
+mod future;
+mod future_task;
 mod listeners;
-mod local;
-mod outcome;
-mod parcel;
-mod signal;
-#[cfg_attr(loom, path = "slab_model.rs")]
-mod slab;
-mod sources;
-pub mod spare;
+mod owner;
+mod run;
 mod state;
-mod thread;
-mod wait;
-mod work;
 
 #[cfg(all(test, loom))]
 mod models;
 
-pub use backlog::{Backlog, Entry};
-pub use cell::Task;
-pub use claim::{Aftermath, Claim};
-pub use frame::{Role, Scope, StopSignal};
-pub use handle::Handle;
-pub use home::{Exit, Home, HomeId, Worker};
-pub use job::{Job, Offer, Ready};
-pub use listeners::Listener;
-pub use local::{Local, Provision};
-pub use outcome::{FailureHook, Outcome, Progress};
-pub use signal::Signal;
-pub use thread::{Thread, ThreadRef};
-pub use wait::Patience;
-pub use work::{Body, Context, Hook, Pointer, Runnable, Work};
+pub use callable::{Callable, TaskFn};
+pub use command::{Command, QueueEntry};
+pub use completion::{Completing, Ending, Wakeups};
+pub use dependencies::Demand;
+pub use future::{Future, Outcome, Progress};
+pub use future_task::{FailureHook, RawTask};
+pub use listeners::{Listener, Subscription};
+pub use owner::{Exit, Owner, OwnerId};
+pub use run::Runnable;

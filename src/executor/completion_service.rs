@@ -1,0 +1,302 @@
+//! ExecutorCompletionService: futures in the order in which they end.
+#![allow(unsafe_code)]
+
+use super::Executor;
+use crate::error::{Result, error};
+use crate::pool::SubmitOptions;
+use crate::pool::wait::{Waitable, wait};
+use crate::sweep;
+use crate::sync::{Acquire, Arc, Mutex, MutexGuard, Relaxed, Release, fence};
+use crate::sys::event_fd::EventFd;
+use crate::sys::memory::try_vec;
+use crate::task::{Callable, Demand, Future, Listener, RawTask, Subscription};
+use crate::thread::{Deadline, Pointer, SmallBox, Thread, ThreadContext, WaitList};
+use crossbeam_utils::CachePadded;
+use std::borrow::Cow;
+use std::os::fd::RawFd;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+#[derive(Clone)]
+pub struct CompletionService(Arc<Shared>);
+
+/// Submitters use only `pending`, and workers only `ready`.
+#[derive(Default)]
+struct Shared {
+    pending: CachePadded<Mutex<Pending>>,
+    /// How many futures have been added, and how many of them `pending` lists. Both change under its lock.
+    added: AtomicUsize,
+    listed: AtomicUsize,
+    ready: CachePadded<Mutex<Ready>>,
+    /// It changes under the lock of `ready`.
+    has_ready: AtomicBool,
+    has_descriptor: AtomicBool,
+    descriptor: Mutex<Option<EventFd>>,
+}
+
+/// The futures that have yet to end, and tombstones.
+#[derive(Default)]
+struct Pending {
+    subscriptions: Vec<Subscription>,
+    /// Places that are promised to futures which are being submitted.
+    reserved: usize,
+    after_last_sweep: usize,
+    /// Whether a worker has blocked on the queue. From then on each future is in demand, so that no take walks them all.
+    is_demanded: bool,
+}
+
+#[derive(Default)]
+struct Ready {
+    /// A list of small boxes, by index.
+    oldest: u32,
+    newest: u32,
+    delivered: usize,
+    takers: WaitList,
+    is_closed: bool,
+}
+
+struct Completion {
+    future: Future,
+    tag: Pointer,
+    next: u32,
+}
+
+impl Ready {
+    fn push(&mut self, completion: SmallBox<Completion>) {
+        let index = completion.into_index();
+        match std::mem::replace(&mut self.newest, index) {
+            0 => self.oldest = index,
+            // SAFETY: the list owns its boxes.
+            newest => unsafe { SmallBox::<Completion>::pointer(newest).as_mut().next = index },
+        }
+    }
+
+    fn pop(&mut self) -> Option<SmallBox<Completion>> {
+        // SAFETY: the list owns its boxes, and gives this one up.
+        let completion =
+            (self.oldest != 0).then(|| unsafe { SmallBox::<Completion>::from_index(self.oldest) })?;
+        self.oldest = completion.next;
+        if self.oldest == 0 {
+            self.newest = 0;
+        }
+        Some(completion)
+    }
+}
+
+impl CompletionService {
+    pub fn new() -> Result<CompletionService> {
+        Arc::new(Shared::default).map(CompletionService)
+    }
+
+    pub fn add(&self, cx: &ThreadContext, future: &Future, tag: Pointer) -> Result {
+        future.check_not_forked()?;
+        self.watch(cx, tag, |listener| Ok(((), future.listen(cx, listener))))
+    }
+
+    /// On failure the callable's context is still the caller's.
+    pub fn submit(
+        &self,
+        cx: &ThreadContext,
+        executor: Executor<'_>,
+        callable: Callable,
+        tag: Pointer,
+    ) -> Result<Future> {
+        self.watch(cx, tag, |listener| {
+            let future = executor.submit(cx, callable, &SubmitOptions::USUAL)?;
+            let subscription = future.listen(cx, listener);
+            Ok((future, subscription))
+        })
+    }
+
+    /// All that can fail comes before `subscribe`.
+    #[inline(always)]
+    fn watch<R>(
+        &self,
+        cx: &ThreadContext,
+        tag: Pointer,
+        subscribe: impl FnOnce(Listener) -> Result<(R, Subscription)>,
+    ) -> Result<R> {
+        let this = self.clone();
+        let listener = Listener::new(cx, || {
+            move |cx: &ThreadContext, future: Cow<'_, Future>| this.deliver(cx, future, tag)
+        })?;
+        self.reserve()?;
+        let subscribed = subscribe(listener);
+
+        let mut pending = self.0.pending.lock();
+        pending.reserved -= 1;
+        let (result, subscription) = subscribed?;
+        let demanded = subscription.task().filter(|_| pending.is_demanded);
+        pending.subscriptions.push(subscription);
+        self.0.added.store(self.0.added.load(Relaxed) + 1, Relaxed);
+        self.0.listed.store(pending.subscriptions.len(), Relaxed);
+        drop(pending);
+        if let Some(task) = demanded {
+            // That needs memory only for a future that combines many, and the submission cannot be undone now.
+            let _ = task.change_demand(cx, Demand::Add);
+        }
+        Ok(result)
+    }
+
+    fn reserve(&self) -> Result {
+        let mut pending = self.0.pending.lock();
+        if sweep::is_due(pending.subscriptions.len(), pending.after_last_sweep) {
+            self.sweep(&mut pending);
+        }
+        let reserved = pending.reserved + 1;
+        pending.subscriptions.try_reserve(reserved)?;
+        pending.reserved = reserved;
+        Ok(())
+    }
+
+    #[cold]
+    fn sweep(&self, pending: &mut Pending) {
+        pending.subscriptions.retain(Subscription::is_pending);
+        pending.after_last_sweep = pending.subscriptions.len();
+        self.0.listed.store(pending.after_last_sweep, Relaxed);
+        sweep::shrink(&mut pending.subscriptions, pending.reserved);
+    }
+
+    fn deliver(&self, cx: &ThreadContext, future: Cow<'_, Future>, tag: Pointer) {
+        let completion = SmallBox::new(cx, || Completion { future: future.into_owned(), tag, next: 0 });
+        let completion = completion.expect("the listener's box has just been freed");
+        let mut ready = self.0.ready.lock();
+        if ready.is_closed {
+            drop(ready);
+            return drop(completion);
+        }
+        ready.delivered += 1;
+        ready.push(completion);
+        let taker = ready.takers.pop_newest();
+        self.unlock(ready);
+        if let Some(taker) = taker {
+            taker.unpark();
+        }
+    }
+
+    /// Shows whether a future is ready to those who do not lock, and to the descriptor.
+    #[inline]
+    fn unlock(&self, ready: MutexGuard<'_, Ready>) {
+        let has_ready = ready.oldest != 0;
+        if self.0.has_ready.load(Relaxed) == has_ready {
+            return;
+        }
+        self.0.has_ready.store(has_ready, Release);
+        drop(ready);
+        fence::after_atomic();
+        if self.0.has_descriptor.load(Relaxed) {
+            self.update_descriptor();
+        }
+    }
+
+    /// It has a lock of its own, so that no other is held during the system call.
+    fn update_descriptor(&self) {
+        if let Some(event) = &mut *self.0.descriptor.lock() {
+            event.set(self.0.has_ready.load(Acquire));
+        }
+    }
+
+    pub fn poll(&self, cx: &ThreadContext) -> Result<(Future, Pointer)> {
+        let mut ready = self.0.ready.lock();
+        let completion = ready.pop().ok_or(error!(Timeout, "no future has ended"))?;
+        let delivered = (ready.oldest == 0).then_some(ready.delivered);
+        self.unlock(ready);
+        // After a burst there may be no submission to sweep for a long time.
+        if let Some(delivered) = delivered {
+            let live = self.0.added.load(Relaxed).saturating_sub(delivered);
+            if sweep::is_due(self.0.listed.load(Relaxed), live) {
+                self.sweep(&mut self.0.pending.lock());
+            }
+        }
+        let Completion { future, tag, .. } = completion.into_inner(cx);
+        Ok((future, tag))
+    }
+
+    /// As in the JDK, an interrupt beats a future that is ready.
+    pub fn take(&self, cx: &ThreadContext, timeout: i64) -> Result<(Future, Pointer)> {
+        Deadline::NEVER.check(cx)?;
+        let deadline = Deadline::after(timeout);
+        loop {
+            if let Err(error) = wait(cx, &deadline, self) {
+                self.pass_wake_up_on();
+                return Err(error);
+            }
+            if let Ok(completion) = self.poll(cx) {
+                return Ok(completion);
+            }
+        }
+    }
+
+    /// For a taker that gives up, and may have been the one that was woken for a future.
+    fn pass_wake_up_on(&self) {
+        let taker = if self.is_over() { self.0.ready.lock().takers.pop_newest() } else { None };
+        if let Some(taker) = taker {
+            taker.unpark();
+        }
+    }
+
+    /// A descriptor that is readable exactly while a future is ready.
+    pub fn descriptor(&self) -> Result<RawFd> {
+        let mut slot = self.0.descriptor.lock();
+        let event = slot.take().map_or_else(EventFd::new, Ok)?;
+        let descriptor = slot.insert(event).descriptor();
+        drop(slot);
+        self.0.has_descriptor.store(true, Relaxed);
+        fence::full();
+        self.update_descriptor();
+        Ok(descriptor)
+    }
+
+    /// Releases the futures that are ready, and leaves nothing on the others.
+    pub fn close(&self, cx: &ThreadContext) {
+        self.0.ready.lock().is_closed = true;
+        *self.0.descriptor.lock() = None;
+        let Pending { subscriptions, is_demanded, .. } = std::mem::take(&mut *self.0.pending.lock());
+        for subscription in subscriptions {
+            if let Some(task) = subscription.task().filter(|_| is_demanded) {
+                // Demand that is left behind for lack of memory only lets a spare run the task.
+                let _ = task.change_demand(cx, Demand::Remove);
+            }
+            subscription.cancel(cx);
+        }
+        while let Ok((future, _)) = self.poll(cx) {
+            future.release(cx);
+        }
+    }
+}
+
+struct Listed<'a>(&'a Shared, &'static Thread);
+
+impl Drop for Listed<'_> {
+    fn drop(&mut self) {
+        if self.1.is_listed() {
+            self.0.ready.lock().takers.remove(self.1);
+        }
+    }
+}
+
+impl Waitable for CompletionService {
+    fn is_over(&self) -> bool {
+        self.0.has_ready.load(Acquire)
+    }
+
+    fn change_demand(&self, cx: &ThreadContext, change: Demand) -> Result {
+        let mut pending = self.0.pending.lock();
+        if pending.is_demanded || !matches!(change, Demand::Add) {
+            return Ok(());
+        }
+        let mut tasks: Vec<RawTask> = try_vec(pending.subscriptions.len())?;
+        tasks.extend(pending.subscriptions.iter().filter_map(Subscription::task));
+        pending.is_demanded = true;
+        drop(pending);
+        let mut result = Ok(());
+        for task in tasks {
+            result = result.and(task.change_demand(cx, Demand::Add));
+        }
+        result
+    }
+
+    fn enlist<'a>(&'a self, cx: &'a ThreadContext) -> Result<impl Sized + 'a> {
+        self.0.ready.lock().takers.push(cx.thread);
+        Ok(Listed(&self.0, cx.thread))
+    }
+}

@@ -1,0 +1,84 @@
+//! Continuations.
+
+use super::boundary::{Out, required, slice, status};
+use super::handles::{self, Kind};
+use super::service::executor;
+use super::status::pool_status;
+use super::types::{future_t, pool_drop, pool_t};
+use crate::compose::{all_of, any_of, then};
+use crate::error::Result;
+use crate::task::{Callable, Future, TaskFn};
+use std::ffi::{c_int, c_void};
+use std::mem::ManuallyDrop;
+
+/// A pool_callable that is also lent the result of the future before it, until its own `drop_ctx` has returned.
+pub type future_continuation =
+    Option<unsafe extern "C" fn(ctx: *mut c_void, input: *mut c_void, result: *mut *mut c_void) -> c_int>;
+
+/// Runs `function` on `pool`, even if its queue is full, once `future` has succeeded. If that fails, `*next` fails
+/// with the same code, and lends the same detail (future_take() gives NULL). If it is cancelled, or the pool has been
+/// shut down or freed by then, `*next` is cancelled. Each future owns its own result. The caller releases `*next`, and
+/// may release `future` at once.
+///
+/// Returns POOL_OK, POOL_NO_RESOURCES, POOL_FORKED or POOL_INVALID.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn future_then(
+    future: *mut future_t,
+    pool: *mut pool_t,
+    function: future_continuation,
+    ctx: *mut c_void,
+    drop_ctx: pool_drop,
+    drop_result: pool_drop,
+    next: *mut *mut future_t,
+) -> pool_status {
+    let out = Out::new(next);
+    status(|cx| {
+        let (first, function) = (handles::borrow(future)?, required(function, &"function")?);
+        executor(cx, pool)?;
+        let callable = Callable::new(TaskFn::Continuation(function), ctx, drop_ctx, drop_result);
+        let next = then(cx, &first, pool_t::token(pool), callable)?;
+        out.set_with(|| handles::give(next));
+        Ok(())
+    })
+}
+
+/// Checks them all before it yields any.
+unsafe fn sources(
+    futures: *const *mut future_t,
+    count: usize,
+) -> Result<impl ExactSizeIterator<Item = ManuallyDrop<Future>>> {
+    let futures = slice(futures, count, &"futures")?;
+    futures.iter().try_for_each(|&future| handles::borrow(future).map(drop))?;
+    Ok(futures.iter().map(|&future| handles::borrow(future).expect("it has been checked")))
+}
+
+/// Makes a future that succeeds once all of `futures` have. The first of them to fail or be cancelled does the same
+/// to it; a failure's detail is that one's index, cast to a pointer. They keep their results, and cancelling
+/// `*all` does not affect them. The caller releases `*all`.
+///
+/// Returns POOL_OK, POOL_NO_RESOURCES, POOL_FORKED or POOL_INVALID.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn future_all_of(
+    futures: *const *mut future_t,
+    count: usize,
+    all: *mut *mut future_t,
+) -> pool_status {
+    status(|cx| {
+        let out = Out::new(all).required(&"all")?;
+        all_of(cx, sources(futures, count)?).map(|task| out.set(handles::give(task)))
+    })
+}
+
+/// As future_all_of(), but it ends as the first of them to end does, with that one's index as its result or
+/// detail. A `count` of 0 is POOL_INVALID.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn future_any_of(
+    futures: *const *mut future_t,
+    count: usize,
+    any: *mut *mut future_t,
+) -> pool_status {
+    status(|cx| {
+        let out = Out::new(any).required(&"any")?;
+        any_of(cx, sources(futures, count)?).map(|task| out.set(handles::give(task)))
+    })
+}

@@ -1,0 +1,94 @@
+//! A view inside a pool.
+
+use super::boundary::{Out, required, status};
+use super::service::{command, with_pool};
+use super::status::pool_status;
+use super::types::pool_t;
+use crate::pool::Worker;
+use crate::thread::ThreadContext;
+use std::ffi::{CStr, c_char};
+
+/// What a worker is running.
+#[repr(C)]
+pub struct pool_activity_t {
+    /// For how long, or -1 if it is in no task that started while the pool was observed.
+    pub running_ns: i64,
+    /// What the task gave pool_name_task(), or "". It is UTF-8.
+    pub name: [c_char; 64],
+}
+
+/// Starts timing the pool's tasks, and forgets earlier timings. The last `trace_length` tasks, which may be 0 and is
+/// at most 10,000,000, are kept for pool_write_trace(), in about 110 bytes each.
+///
+/// Returns POOL_OK, POOL_NO_RESOURCES or POOL_INVALID.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_start_observing(pool: *mut pool_t, trace_length: usize) -> pool_status {
+    status(|cx| with_pool(cx, pool, |pool| pool.start_observing(trace_length)))
+}
+
+/// Stops timing tasks, and keeps what was seen. Returns POOL_OK or POOL_INVALID.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_stop_observing(pool: *mut pool_t) -> pool_status {
+    command(pool, |scheduler, _| scheduler.pool.stop_observing())
+}
+
+/// Names the running task for pool_get_activity() and the trace. Up to 63 bytes are copied. It does nothing for NULL,
+/// or outside the tasks of a pool that is observed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_name_task(name: *const c_char) {
+    ThreadContext::with(|cx| {
+        if let Some(worker) = Worker::current(cx).filter(|_| !name.is_null()) {
+            worker.name_task(CStr::from_ptr(name).to_bytes());
+        }
+    });
+}
+
+/// Gives a percentile, from 0 to 100, of the time that observed tasks were queued and of the time that they ran, to
+/// within 1%. Both are 0 if none has finished.
+///
+/// Returns POOL_OK, POOL_NO_RESOURCES or POOL_INVALID.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_get_percentile(
+    pool: *mut pool_t,
+    percent: f64,
+    queued_ns: *mut i64,
+    running_ns: *mut i64,
+) -> pool_status {
+    let outs = [Out::new(queued_ns), Out::new(running_ns)];
+    status(|cx| {
+        let times = with_pool(cx, pool, |pool| pool.percentile(percent))?;
+        outs.iter().zip(times).for_each(|(out, time)| out.set(time as i64));
+        Ok(())
+    })
+}
+
+/// Tells what the worker with that index is running. Indices are below pool_stats_t's `largest_threads`.
+///
+/// Returns POOL_OK or POOL_INVALID.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_get_activity(
+    pool: *mut pool_t,
+    index: usize,
+    activity: *mut pool_activity_t,
+) -> pool_status {
+    let out = Out::new(activity);
+    status(|cx| {
+        let mut activity = pool_activity_t { running_ns: -1, name: [0; 64] };
+        if let Some((time, name)) = with_pool(cx, pool, |pool| Ok(pool.current_task(index)))? {
+            activity.running_ns = time as i64;
+            activity.name.iter_mut().zip(name.bytes()).for_each(|(place, byte)| *place = byte as c_char);
+        }
+        out.set(activity);
+        Ok(())
+    })
+}
+
+/// Blocks while it writes the tasks that were kept to a JSON file that Perfetto opens. They stay kept.
+///
+/// Returns POOL_OK, POOL_INVALID (also if `path` cannot be opened) or POOL_NO_RESOURCES (also if the disk is full).
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_write_trace(pool: *mut pool_t, path: *const c_char) -> pool_status {
+    status(|cx| {
+        with_pool(cx, pool, |pool| pool.write_trace(CStr::from_ptr(required(path.as_ref(), &"path")?)))
+    })
+}

@@ -1,0 +1,224 @@
+//! How many threads a pool has, and starting and retiring them.
+
+use super::Pool;
+use super::config::MAX_THREADS;
+use super::slots::{GoAhead, Slot};
+use super::state::{Change, Flags, Guarded, PoolState, RunState};
+use super::worker::Worker;
+use crate::error::Result;
+use crate::sync::{JoinHandle, MutexGuard, spawn};
+use crate::task::Command;
+use crate::thread::{Hook, Preallocated, Role, Thread, ThreadContext};
+use std::fmt::Display;
+
+#[derive(Default)]
+pub struct WorkerSet {
+    pub count: usize,
+    /// Threads that are being created. They count towards the limits, but no task relies on them.
+    pub starting: usize,
+    /// How many attempts to create one have ended, in either way.
+    pub verdicts: u64,
+    /// Workers that are in their stop hook. They are among `count`, and start again if tasks come.
+    pub retiring: usize,
+    /// Threads that are in a start or stop hook.
+    pub in_hooks: usize,
+    pub spares: usize,
+    pub largest: usize,
+    /// The most that `size` has been. Every index is below it.
+    largest_size: usize,
+    /// Tasks that were given straight to a new worker.
+    pub first_tasks: u64,
+    /// Each thread that leaves joins the one before it, so joining this one joins them all.
+    pub last_to_leave: Option<JoinHandle>,
+}
+
+impl WorkerSet {
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.count + self.starting
+    }
+
+    pub fn staying(&self) -> usize {
+        self.count - self.retiring
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.size() + self.spares == 0
+    }
+}
+
+/// A thread that has been created, and waits for the go-ahead.
+pub struct NewThread<'a> {
+    slot: Slot<'a>,
+    thread: &'static Thread,
+    handle: JoinHandle,
+}
+
+impl NewThread<'_> {
+    pub fn go_ahead(self, first_task: Option<crate::task::Runnable>) {
+        *self.slot.shared.go_ahead.lock() = Some(GoAhead { first_task, handle: self.handle });
+        self.thread.unpark();
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Worker,
+    Spare,
+}
+
+impl Pool {
+    /// Starts a worker, for a caller that has decided on that under the lock. If it succeeds, it has accepted `first_task`.
+    #[cold]
+    pub(super) fn add_worker(
+        &self,
+        cx: &ThreadContext,
+        state: MutexGuard<'_, Guarded>,
+        first_task: Option<&mut Command>,
+    ) -> Result {
+        // The task may free the pool.
+        let pool = self.clone();
+        let mut state = pool.change_under(cx, state);
+        state.workers.starting += 1;
+        state.workers.largest_size = state.workers.largest_size.max(state.workers.size());
+        drop(state);
+
+        let created = pool.create_thread(Kind::Worker);
+        let first_task = match (&created, first_task) {
+            (Ok(new), Some(command)) => command.claim(cx, pool.queue.owner(), new.thread),
+            _ => None,
+        };
+
+        let mut state = pool.change(cx);
+        state.workers.starting -= 1;
+        state.workers.verdicts += 1;
+        let new = created?;
+        state.workers.count += 1;
+        state.workers.largest = state.workers.largest.max(state.workers.count);
+        if first_task.is_some() {
+            state.workers.first_tasks += 1;
+            pool.queue.count_worker(true);
+            new.slot.shared.counters.set_active(true);
+        }
+        state.workers.in_hooks += usize::from(pool.fixed.on_start.is_some());
+        drop(state);
+        new.go_ahead(first_task);
+        Ok(())
+    }
+
+    pub(super) fn create_thread(&self, kind: Kind) -> Result<NewThread<'_>> {
+        let context = Preallocated::new()?;
+        let thread = context.thread();
+        let slot = match kind {
+            Kind::Worker => self.acquire_worker_slot(thread)?,
+            Kind::Spare => self.guests.acquire(MAX_THREADS, thread)?,
+        };
+        let (pool, index) = (self.clone(), slot.index);
+        let spawned = spawn(self.fixed.stack_size, move || {
+            context.install();
+            ThreadContext::with(|cx| Worker::run_thread(cx, &pool, kind, index));
+        });
+        match spawned {
+            Ok(handle) => Ok(NewThread { slot, thread, handle }),
+            Err(error) => {
+                slot.release();
+                Err(error)
+            }
+        }
+    }
+
+    /// One of the slots below the largest size is always free, but a search can miss it while others come and go.
+    fn acquire_worker_slot(&self, thread: &Thread) -> Result<Slot<'_>> {
+        loop {
+            let limit = self.state.lock().workers.largest_size;
+            if let Some(slot) = self.workers.try_acquire(limit, thread)? {
+                return Ok(slot);
+            }
+        }
+    }
+
+    /// Starts workers for as long as `is_wanted`, and returns how many.
+    pub(super) fn add_workers_while(
+        &self,
+        cx: &ThreadContext,
+        is_wanted: impl Fn(&PoolState, usize) -> bool,
+    ) -> Result<usize> {
+        let mut started = 0;
+        loop {
+            let state = self.state.lock();
+            if !is_wanted(&state, started) {
+                return Ok(started);
+            }
+            self.add_worker(cx, state, None)?;
+            started += 1;
+        }
+    }
+
+    /// Starts the workers that admission would have started for the queued tasks, had the pool been as it is now.
+    pub(super) fn add_workers_for_queue(&self, cx: &ThreadContext) {
+        let is_wanted = |state: &PoolState, _| {
+            let (size, load) = (state.workers.size(), self.queue.load() + self.queued_locally());
+            let is_overfull = load > size.saturating_add(state.limits.capacity);
+            let may_grow = state.can_grow() && state.run_state < RunState::Stop;
+            may_grow && load > size && (size < state.limits.eager_size() || is_overfull)
+        };
+        // If none can start, the tasks have the old workers still, and the next submission tries again.
+        let _ = self.add_workers_while(cx, is_wanted);
+    }
+
+    /// Starts workers until `parts` of a structured call have a free one each, or the pool is as wide as it should be.
+    #[inline]
+    pub(super) fn add_workers_for_forks(&self, cx: &ThreadContext, parts: usize) {
+        if self.has_flag(Flags::GROWS_FOR_FORKS) && self.idle().len() < parts {
+            let is_wanted = |state: &PoolState, started| {
+                let free = state.workers.size().saturating_sub(self.queue.load());
+                self.has_flag(Flags::GROWS_FOR_FORKS) && free.max(started) < parts
+            };
+            // The caller alone can run every part.
+            let _ = self.add_workers_while(cx, is_wanted);
+        }
+    }
+
+    /// Starts a thread that is no worker, but is like one to the system and belongs to the pool.
+    pub fn spawn_helper(
+        &self,
+        title: &'static str,
+        body: impl FnOnce(&ThreadContext) + Send + 'static,
+    ) -> Result<JoinHandle> {
+        let (pool, context) = (self.clone(), Preallocated::new()?);
+        spawn(self.fixed.stack_size, move || {
+            context.install();
+            pool.adopt_environment(title);
+            ThreadContext::with(|cx| cx.enter(pool.scope(Role::Guest), || body(cx)));
+        })
+    }
+
+    pub(super) fn adopt_environment(&self, title: impl Display) {
+        match self.fixed.name.as_str() {
+            _ if cfg!(loom) => {}
+            "" => self.environment.adopt(format_args!("pool-{}-{title}", self.number)),
+            name => self.environment.adopt(format_args!("{name}-{title}")),
+        }
+    }
+}
+
+impl Worker<'_> {
+    /// Runs a start or stop hook, for which the thread has been counted among `in_hooks`. Returns with the lock.
+    pub(super) fn run_thread_hook<'a>(&'a self, cx: &'a ThreadContext, hook: &Hook<usize>) -> Change<'a> {
+        cx.enter(self.pool.scope(Role::Guest), || hook(self.index().unwrap_or(usize::MAX)));
+        let mut state = self.pool.change(cx);
+        state.workers.in_hooks -= 1;
+        state
+    }
+
+    /// Takes the thread out of the pool. Returns the thread that left before it, which it must join.
+    pub(super) fn leave(&self, mut state: Change<'_>, handle: JoinHandle) -> Option<JoinHandle> {
+        self.put_tail_back();
+        self.slot.release();
+        match self.kind {
+            Kind::Worker => state.workers.count -= 1,
+            Kind::Spare => state.workers.spares -= 1,
+        }
+        state.workers.last_to_leave.replace(handle)
+    }
+}

@@ -1,0 +1,61 @@
+//! Locks, fences and shared memory, and the one switch between the real primitives and loom's.
+
+mod arc;
+pub mod fence;
+pub mod fork;
+#[cfg(not(loom))]
+mod free_list;
+mod mutex;
+mod parker;
+#[cfg(not(loom))]
+pub mod parking;
+mod records;
+mod segments;
+#[cfg_attr(loom, path = "slab_model.rs")]
+pub mod slab;
+pub mod spin;
+pub mod table;
+
+pub use arc::Arc;
+pub use mutex::{Mutex, MutexGuard};
+pub use parker::Parker;
+pub use records::Records;
+pub use segments::Segments;
+pub use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+
+#[cfg(not(loom))]
+pub use {
+    crate::sys::clock::now,
+    crate::sys::process::ThreadKey,
+    crate::sys::thread::{JoinHandle, spawn},
+    std::sync::{self as system, atomic},
+    std::thread::yield_now,
+};
+
+#[cfg(loom)]
+pub mod model;
+#[cfg(loom)]
+pub use {
+    loom::cell::UnsafeCell,
+    loom::sync::{self as system, atomic},
+    loom::thread::yield_now,
+    model::{JoinHandle, ThreadKey, now, spawn},
+};
+
+/// The standard cell with the interface of loom's, which checks that accesses do not race.
+#[cfg(not(loom))]
+#[repr(transparent)]
+pub struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
+
+#[cfg(not(loom))]
+impl<T> UnsafeCell<T> {
+    #[inline]
+    pub fn with<R>(&self, read: impl FnOnce(*const T) -> R) -> R {
+        read(self.0.get())
+    }
+
+    #[inline]
+    pub fn with_mut<R>(&self, write: impl FnOnce(*mut T) -> R) -> R {
+        write(self.0.get())
+    }
+}

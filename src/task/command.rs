@@ -1,0 +1,337 @@
+//! A task on its way to an executor, and its entry in a queue.
+#![allow(unsafe_code)]
+
+use super::callable::{Callable, TaskFn};
+use super::completion::Ending;
+use super::future::Future;
+use super::future_task::{Locked, RawTask};
+use super::listeners::{Listener, Subscription};
+use super::owner::OwnerId;
+use super::run::Runnable;
+use super::state::{Flag, Phase};
+use crate::error::{Result, error};
+use crate::sync::Relaxed;
+use crate::sync::table::Token;
+use crate::thread::{Pointer, RunFn, Scope, SmallBox, Thread, ThreadContext};
+use std::ffi::c_void;
+
+/// What a submitter gives an executor, which accepts it by queueing, claiming or lending it. One that has been refused
+/// is as it was.
+pub struct Command(Form);
+
+enum Form {
+    /// It has no future, so it needs no cell.
+    Bare(QueueEntry),
+    /// No other thread knows the task yet, which saves an atomic operation. Only [`Command::new`] makes this form, and
+    /// every method that reveals the task leaves it.
+    Fresh(Future),
+    Shared(Future),
+    /// A bare one that has been accepted.
+    Taken,
+}
+
+impl Command {
+    /// A task with a future. `make` is called only once there is memory.
+    #[inline(always)]
+    pub fn new(cx: &ThreadContext, make: impl FnOnce() -> Callable) -> Result<Command> {
+        let future = Future::new_with(cx, make, |locked| locked.state = locked.state.with(Flag::HandedOver))?;
+        Ok(Command(Form::Fresh(future)))
+    }
+
+    /// A task without a future.
+    #[inline(always)]
+    pub fn bare(cx: &ThreadContext, callable: Callable) -> Result<Command> {
+        let entry = match (callable.function, callable.drop_ctx) {
+            (TaskFn::Runnable(function), None) => {
+                QueueEntry { tag: Pointer(function as *mut c_void), word: callable.ctx }
+            }
+            _ => QueueEntry::tagged(QueueEntry::BOXED, SmallBox::new(cx, || callable)?.into_index().into()),
+        };
+        Ok(Command(Form::Bare(entry)))
+    }
+
+    /// For a task that the user made. It fails if that has been handed to an executor before.
+    pub fn of(future: &Future) -> Result<Command> {
+        future.check_runnable()?;
+        let Some(mut locked) = future.lock_if(|state| {
+            !state.has(Flag::HandedOver) && !(state.is_new() && state.is_in(Phase::Claimed))
+        }) else {
+            return Err(error!(Invalid, "the future is running, or has been handed to an executor already"));
+        };
+        Ok(locked.hand_over())
+    }
+
+    /// For a task that the caller has been handed before, and is to run once more.
+    pub fn again(future: &Future) -> Command {
+        future.lock().hand_over()
+    }
+
+    /// Undoes [`Command::of`], after a refusal.
+    pub fn take_back(self, cx: &ThreadContext) {
+        if let Some(future) = self.into_future() {
+            let mut locked = future.lock();
+            locked.state = locked.state.without(Flag::HandedOver);
+            drop(locked);
+            future.release(cx);
+        }
+    }
+
+    /// The submitter's reference, if the task has a future.
+    #[inline(always)]
+    pub fn into_future(self) -> Option<Future> {
+        match self.0 {
+            Form::Fresh(future) | Form::Shared(future) => Some(future),
+            Form::Bare(_) | Form::Taken => None,
+        }
+    }
+
+    /// Ends the submitter's interest in a command that has been accepted.
+    #[inline(always)]
+    pub fn release(self, cx: &ThreadContext) {
+        if let Some(future) = self.into_future() {
+            future.release(cx);
+        }
+    }
+
+    /// Undoes the making of a refused task: it is cancelled, and its context stays with the submitter. If it has been run
+    /// or cancelled after all, the error is its future.
+    #[cold]
+    pub fn disown(self, cx: &ThreadContext) -> std::result::Result<(), Option<Future>> {
+        match self.0 {
+            Form::Bare(entry) => _ = entry.into_callable(cx),
+            Form::Taken => return Err(None),
+            Form::Fresh(future) | Form::Shared(future) => {
+                if !future.disown(cx) {
+                    return Err(Some(future));
+                }
+                future.release(cx);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives a bare command a cell.
+    fn ensure_future(&mut self, cx: &ThreadContext) -> Result<&Future> {
+        if let Form::Bare(_) = self.0 {
+            let make = || match std::mem::replace(&mut self.0, Form::Taken) {
+                Form::Bare(entry) => entry.into_callable(cx),
+                _ => Callable::PROMISE,
+            };
+            *self = Command::new(cx, make)?;
+        }
+        match &self.0 {
+            Form::Fresh(future) | Form::Shared(future) => Ok(future),
+            Form::Bare(_) | Form::Taken => Err(error!(Internal, "a task was accepted twice")),
+        }
+    }
+
+    /// The number that the task is known by, for a caller that will not look the task up before it has been accepted.
+    pub fn token(&mut self, cx: &ThreadContext) -> Result<Token> {
+        Ok(self.ensure_future(cx)?.token())
+    }
+
+    /// The task's future, which the caller may show to other threads.
+    pub fn future(&mut self, cx: &ThreadContext) -> Result<&Future> {
+        self.ensure_future(cx)?;
+        self.mark_shared();
+        self.ensure_future(cx)
+    }
+
+    #[inline(always)]
+    fn mark_shared(&mut self) {
+        self.0 = match std::mem::replace(&mut self.0, Form::Taken) {
+            Form::Fresh(future) => Form::Shared(future),
+            other => other,
+        };
+    }
+
+    /// The task's lock, unless it has been run or cancelled meanwhile, or has no cell.
+    #[inline(always)]
+    fn lock_if_loose(&self) -> Option<Locked> {
+        match &self.0 {
+            // SAFETY: no other thread knows a fresh task.
+            Form::Fresh(future) => Some(unsafe { future.lock_unshared() }),
+            Form::Shared(future) => future.lock_if(|state| state.is_in(Phase::Loose)),
+            Form::Bare(_) | Form::Taken => None,
+        }
+    }
+
+    /// Has `listener` called when a task that is fresh from [`Command::new`] ends. Other threads must not use the
+    /// subscription before the command has been accepted or disowned.
+    #[inline]
+    pub fn listen(&mut self, listener: Listener) -> Option<Subscription> {
+        Some(self.lock_if_loose()?.add_callback(listener))
+    }
+
+    #[inline(always)]
+    fn take_entry(&mut self) -> Option<QueueEntry> {
+        match std::mem::replace(&mut self.0, Form::Taken) {
+            Form::Bare(entry) => Some(entry),
+            other => {
+                self.0 = other;
+                None
+            }
+        }
+    }
+
+    /// The entry to put in the queue `owner`, or nothing if the task has been run or cancelled meanwhile. The second
+    /// value tells whether a worker's wait depends on the task already.
+    #[inline(always)]
+    pub fn enqueue(&mut self, owner: OwnerId) -> Option<(QueueEntry, bool)> {
+        let Some(mut locked) = self.lock_if_loose() else { return Some((self.take_entry()?, false)) };
+        locked.task.cell.owner.store(owner.index(), Relaxed);
+        locked.state = locked.state.in_phase(Phase::Queued);
+        let entry = QueueEntry::tagged(QueueEntry::TASK, locked.task.token().0);
+        let is_demanded = locked.task.is_demanded();
+        drop(locked);
+        self.mark_shared();
+        Some((entry, is_demanded))
+    }
+
+    /// As [`Command::enqueue`], for `runner` to run at once.
+    pub fn claim(&mut self, cx: &ThreadContext, owner: OwnerId, runner: &Thread) -> Option<Runnable> {
+        let Some(locked) = self.lock_if_loose() else {
+            return Some(Runnable::bare(self.take_entry()?.into_callable(cx)));
+        };
+        locked.task.cell.owner.store(owner.index(), Relaxed);
+        let runnable = locked.into_runnable(runner);
+        self.mark_shared();
+        Some(runnable)
+    }
+
+    /// Makes a job of it, for user code to hold: a reference that stands for the duty to run the task.
+    pub fn lend(&mut self, cx: &ThreadContext) -> Result<Token> {
+        Ok(self.future(cx)?.clone().into_job())
+    }
+
+    /// The command that a job stands for, for the one caller that ends the loan.
+    pub fn of_job(job: Token) -> Option<Command> {
+        let task = RawTask::named(job)?;
+        let mut locked = task.lock_if(|state| state.has(Flag::Lent))?;
+        locked.state = locked.state.without(Flag::Lent);
+        // SAFETY: the flag stood for one reference, and only this call has cleared it.
+        Some(Command(Form::Shared(unsafe { Future::adopt(task) })))
+    }
+
+    /// Whether `job` names a task that is out on loan.
+    pub fn is_job(job: Token) -> bool {
+        RawTask::named(job).is_some_and(|task| task.is(|state| state.has(Flag::Lent)))
+    }
+}
+
+impl Locked {
+    /// A command for a task that is not fresh.
+    pub fn hand_over(&mut self) -> Command {
+        self.state = self.state.with(Flag::HandedOver);
+        Command(Form::Shared(self.future()))
+    }
+}
+
+impl Future {
+    /// Makes this reference stand for the duty to run the task.
+    pub fn into_job(self) -> Token {
+        let mut locked = self.lock();
+        locked.state = locked.state.with(Flag::Lent);
+        drop(locked);
+        self.into_token()
+    }
+
+    /// Cancels a loose task without dropping its context. False if it is not loose.
+    pub fn disown(&self, cx: &ThreadContext) -> bool {
+        let Some(mut locked) = self.lock_if(|state| state.is_in(Phase::Loose)) else { return false };
+        let _left_with_the_user = locked.claim();
+        locked.decide(Ending::Cancelled);
+        locked.end_body().run(cx);
+        true
+    }
+}
+
+impl Runnable {
+    /// Makes the task loose again, for another executor. Nothing, if it has been ended since its claim or has no cell
+    /// and none has been reserved: then its context is dropped.
+    pub fn into_command(self, cx: &ThreadContext, scope: Scope<'_>) -> Option<Command> {
+        let Some(task) = self.task() else {
+            let mut runnable = Some(self);
+            return Command::new(cx, || {
+                runnable.take().map_or(Callable::PROMISE, |bare| bare.into_parts().1)
+            })
+            .ok();
+        };
+        let Some(mut locked) = task.lock_if(|state| state.is_new()) else {
+            self.cancel(cx, scope);
+            return None;
+        };
+        locked.unclaim(self.into_parts().1);
+        task.cell.owner.store(0, Relaxed);
+        Some(locked.hand_over())
+    }
+}
+
+/// Two words, of which the first is never 0. It owns a task without a future, but only names one with a future.
+pub struct QueueEntry {
+    /// The address of a function, or one of the two tags, which no function has.
+    tag: Pointer,
+    /// The function's argument, a task's token, or the index of a boxed callable.
+    word: Pointer,
+}
+
+impl QueueEntry {
+    const TASK: u64 = 1;
+    const BOXED: u64 = 2;
+
+    #[inline(always)]
+    fn tagged(tag: u64, word: u64) -> QueueEntry {
+        QueueEntry { tag: Pointer::of_number(tag), word: Pointer::of_number(word) }
+    }
+
+    #[inline(always)]
+    pub fn into_words(self) -> [*mut c_void; 2] {
+        [self.tag.0, self.word.0]
+    }
+
+    /// # Safety
+    /// The words came from [`QueueEntry::into_words`], and at most one entry made of them is claimed.
+    #[inline(always)]
+    pub unsafe fn from_words([tag, word]: [*mut c_void; 2]) -> QueueEntry {
+        QueueEntry { tag: Pointer(tag), word: Pointer(word) }
+    }
+
+    #[inline(always)]
+    fn token(&self) -> Option<Token> {
+        (self.tag.number() == Self::TASK).then(|| Token(self.word.number()))
+    }
+
+    /// The task that it names, if that has a future.
+    #[inline(always)]
+    pub fn task(&self) -> Option<RawTask> {
+        RawTask::named(self.token()?)
+    }
+
+    /// Whether somebody else has claimed its task.
+    #[inline]
+    pub fn is_tombstone(&self) -> bool {
+        self.token().is_some_and(|token| !RawTask::remembered(token).is_some_and(RawTask::is_queued))
+    }
+
+    /// For an entry without a cell.
+    #[inline(always)]
+    fn into_callable(self, cx: &ThreadContext) -> Callable {
+        // SAFETY: `Command::bare` made the entry from just these parts, and it is consumed.
+        unsafe {
+            if self.tag.number() == Self::BOXED {
+                return SmallBox::<Callable>::from_index(self.word.number() as u32).into_inner(cx);
+            }
+            let function = std::mem::transmute::<*mut c_void, RunFn>(self.tag.0);
+            Callable::new(TaskFn::Runnable(function), self.word.0, None, None)
+        }
+    }
+
+    /// Claims its task for this thread, which has popped it from the queue `owner`. Nothing, for a tombstone.
+    #[inline(always)]
+    pub fn claim(self, cx: &ThreadContext, owner: OwnerId) -> Option<Runnable> {
+        match self.token() {
+            Some(token) => RawTask::named(token)?.claim_from(owner, cx.thread),
+            None => Some(Runnable::bare(self.into_callable(cx))),
+        }
+    }
+}

@@ -1,0 +1,396 @@
+//! The 64 bytes of a task, and access to them under its lock. The rules for them are in the module above.
+#![allow(unsafe_code)]
+
+use super::callable::{Callable, TaskFn};
+use super::state::{Flag, Phase, Snapshot, Stage, State};
+use crate::error::Result;
+use crate::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32};
+use crate::sync::slab::{Item, Slab};
+use crate::sync::table::Token;
+use crate::sync::{Acquire, Relaxed, Release};
+use crate::thread::{DropFn, Hook, Pointer, StopSource, ThreadContext, UserData};
+use std::ffi::c_void;
+use std::mem::transmute;
+use std::ptr::null_mut;
+
+static TASKS: Slab<FutureTask> = Slab::new();
+
+/// Told the error code and detail of a failure that nobody read.
+pub type FailureHook = Hook<(i32, Pointer)>;
+
+#[derive(Default)]
+#[repr(C, align(64))]
+pub struct FutureTask {
+    state: State,
+    /// The function, its context and the context's drop. Afterwards the error code, the result and the failure hook.
+    payload: [AtomicPtr<c_void>; 3],
+    drop_result: AtomicPtr<c_void>,
+    references: AtomicU32,
+    /// How many workers' waits depend on it. It can be below zero while two changes pass each other.
+    pub(super) demand: AtomicI32,
+    /// These four are indices, or 0.
+    pub(super) owner: AtomicU32,
+    pub(super) runner: AtomicU32,
+    pub(super) listeners: AtomicU32,
+    pub(super) dependencies: AtomicU32,
+}
+
+#[cfg(not(loom))]
+const _: () = assert!(size_of::<FutureTask>() == 64);
+
+// SAFETY: zeros are a free cell, and the state comes first.
+unsafe impl Item for FutureTask {
+    const KEPT_BYTES: usize = 8 << 20;
+    const HAS_GENERATIONS: bool = true;
+
+    #[cfg(loom)]
+    fn zeroed() -> FutureTask {
+        FutureTask::default()
+    }
+}
+
+impl StopSource for FutureTask {
+    fn is_stop_requested(&self) -> bool {
+        self.state.load().stage() == Stage::Cancelled
+    }
+
+    fn interrupts(&self) -> u32 {
+        self.state.load().interrupts()
+    }
+}
+
+#[inline]
+fn erase(function: Option<DropFn>) -> *mut c_void {
+    function.map_or(null_mut(), |function| function as *mut c_void)
+}
+
+/// # Safety
+/// `slot` holds what [`erase`] gave.
+#[inline]
+unsafe fn load_drop(slot: &AtomicPtr<c_void>) -> Option<DropFn> {
+    // SAFETY: the caller's promise.
+    unsafe { transmute::<*mut c_void, Option<DropFn>>(slot.load(Relaxed)) }
+}
+
+/// Names a task without keeping it.
+#[derive(Clone, Copy)]
+pub struct RawTask {
+    pub(super) cell: &'static FutureTask,
+    token: Token,
+}
+
+impl RawTask {
+    /// A loose task with one reference, which the caller owns. `make` is called only once there is memory.
+    #[inline(always)]
+    pub(super) fn create(cx: &ThreadContext, make: impl FnOnce() -> Callable) -> Result<Locked> {
+        let (index, cell) = TASKS.take(Some(&cx.task_cache))?;
+        let callable = make();
+        let (kind, function) = callable.function.into_parts();
+        cell.payload[0].store(function, Relaxed);
+        cell.payload[1].store(callable.ctx.0, Relaxed);
+        cell.payload[2].store(erase(callable.drop_ctx), Relaxed);
+        cell.drop_result.store(erase(callable.drop_result), Relaxed);
+        cell.references.store(1, Relaxed);
+        cell.demand.store(0, Relaxed);
+        cell.owner.store(0, Relaxed);
+        let state = cell.state.load().occupied(kind);
+        Ok(Locked { task: RawTask { cell, token: Token::new(index, state.generation()) }, state })
+    }
+
+    /// Sees to it that the next task that this thread makes finds memory.
+    pub fn reserve(cx: &ThreadContext) -> Result {
+        TASKS.reserve(&cx.task_cache)
+    }
+
+    /// The task that `token` names or once named.
+    #[inline(always)]
+    pub fn named(token: Token) -> Option<RawTask> {
+        Some(RawTask { cell: TASKS.get(token.index())?, token })
+    }
+
+    /// As [`RawTask::named`], for a token that is likely to be stale: it leaves alone memory that has been given back.
+    #[inline]
+    pub fn remembered(token: Token) -> Option<RawTask> {
+        RawTask::named(token).filter(|_| !TASKS.is_discarded(token.index()))
+    }
+
+    #[inline]
+    pub fn token(self) -> Token {
+        self.token
+    }
+
+    /// Starts to fetch the cell that many places on.
+    #[inline]
+    pub fn prefetch(self, ahead: usize) {
+        crate::sys::memory::prefetch(std::ptr::from_ref(self.cell).wrapping_add(ahead));
+    }
+
+    /// Whether it was made before this process was forked.
+    #[inline]
+    pub fn is_inherited(self) -> bool {
+        TASKS.is_inherited(self.token.index())
+    }
+
+    #[inline(always)]
+    fn is_current(self, state: Snapshot) -> bool {
+        state.generation() == self.token.generation() && !state.is_in(Phase::Free)
+    }
+
+    /// The cell's state, for a caller whose reference or claim keeps the task there.
+    #[inline(always)]
+    pub(super) fn state(self) -> Snapshot {
+        self.cell.state.load()
+    }
+
+    /// The state once it is past COMPLETING, which lasts for a few instructions.
+    #[inline(always)]
+    pub(super) fn settled_state(self) -> Snapshot {
+        let is_completing = |state: Snapshot| state.stage() == Stage::Completing;
+        let state = self.state();
+        if is_completing(state) && !self.is_inherited() {
+            self.cell.state.wait_while(is_completing)
+        } else {
+            state
+        }
+    }
+
+    /// False if the name is stale.
+    #[inline(always)]
+    pub(super) fn is(self, test: impl FnOnce(Snapshot) -> bool) -> bool {
+        let state = self.state();
+        self.is_current(state) && test(state)
+    }
+
+    /// Whether it has yet to end.
+    #[inline]
+    pub fn is_new(self) -> bool {
+        self.is(Snapshot::is_new)
+    }
+
+    /// Whether it has ended, or is gone. One that stayed behind in the parent process never ends.
+    #[inline]
+    pub fn is_done(self) -> bool {
+        let state = self.settled_state();
+        state.is_done() || !self.is_current(state)
+    }
+
+    /// Whether it is done, and its body and the drop of its context have returned.
+    #[inline]
+    pub fn has_stopped(self) -> bool {
+        let state = self.settled_state();
+        state.is_in(Phase::Over) || !self.is_current(state)
+    }
+
+    #[inline]
+    pub fn is_queued(self) -> bool {
+        self.is(|state| state.is_in(Phase::Queued))
+    }
+
+    #[inline]
+    pub(super) fn references(self) -> u32 {
+        self.cell.references.load(Acquire)
+    }
+
+    #[inline(always)]
+    pub(super) fn lock_if(self, is_wanted: impl Fn(Snapshot) -> bool) -> Option<Locked> {
+        let is_wanted = |state| self.is_current(state) && is_wanted(state);
+        let state = self.cell.state.lock_if(is_wanted, || self.is_inherited())?;
+        Some(Locked { task: self, state })
+    }
+
+    /// For a caller whose reference or claim keeps the task in use.
+    #[inline(always)]
+    pub(super) fn lock(self) -> Locked {
+        self.lock_if(|_| true).expect("a task outlives its references and its claim")
+    }
+
+    /// Access without the atomic operation.
+    ///
+    /// # Safety
+    /// No other thread can lock the task until the result has been dropped.
+    #[inline(always)]
+    pub(super) unsafe fn lock_unshared(self) -> Locked {
+        Locked { task: self, state: self.state() }
+    }
+
+    /// For a task that is NORMAL or EXCEPTIONAL, as are the next two.
+    #[inline]
+    pub(super) fn result(self) -> Pointer {
+        Pointer(self.cell.payload[1].load(Relaxed))
+    }
+
+    pub(super) fn take_result(self) -> Pointer {
+        Pointer(self.cell.payload[1].swap(null_mut(), Relaxed))
+    }
+
+    #[inline]
+    pub(super) fn error(self) -> i32 {
+        self.cell.payload[0].load(Relaxed).addr() as i32
+    }
+
+    /// Whether it has a function. The answer is right only if the task is still NEW afterwards.
+    pub(super) fn has_function(self) -> bool {
+        !self.cell.payload[0].load(Acquire).is_null()
+    }
+
+    /// Whether recycling a task that is done, in `state`, might run user code.
+    #[inline]
+    pub(super) fn recycling_calls_user(self, state: Snapshot) -> bool {
+        let has_hook = !self.cell.payload[2].load(Relaxed).is_null();
+        has_hook || state.has(Flag::Forwarded) || !self.cell.drop_result.load(Relaxed).is_null()
+    }
+
+    /// # Safety
+    /// The task's function or a caller of `complete` gave `result`, and nobody else will drop it.
+    #[inline(always)]
+    pub(super) unsafe fn own_result(self, result: Pointer) -> UserData {
+        // SAFETY: `create` wrote the drop, which the callable's constructor vouched for.
+        unsafe {
+            UserData::new(result.0, load_drop(&self.cell.drop_result).filter(|_| result != Pointer::NULL))
+        }
+    }
+}
+
+/// The holder of a task's lock. Dropping it publishes `state`.
+pub(super) struct Locked {
+    pub task: RawTask,
+    pub state: Snapshot,
+}
+
+impl Drop for Locked {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.task.cell.state.store(self.state);
+    }
+}
+
+impl Locked {
+    #[inline]
+    pub fn add_reference(&mut self) {
+        // Each reference that is not the user's takes memory of its own, which runs out long before this does.
+        self.task.cell.references.store(self.task.references() + 1, Release);
+    }
+
+    #[inline]
+    pub fn remove_reference(&mut self) {
+        self.task.cell.references.store(self.task.references() - 1, Release);
+    }
+
+    /// Takes the right to the body of a task that is not claimed.
+    #[inline(always)]
+    pub fn claim(&mut self) -> Callable {
+        assert!(self.state.is_unclaimed());
+        self.state = self.state.in_phase(Phase::Claimed);
+        let payload = &self.task.cell.payload;
+        // SAFETY: an unclaimed task is NEW, so this is what `create` wrote. Nobody else has a copy of it.
+        unsafe {
+            Callable {
+                function: TaskFn::from_parts(self.state.kind(), payload[0].load(Relaxed)),
+                ctx: Pointer(payload[1].load(Relaxed)),
+                drop_ctx: load_drop(&payload[2]),
+                drop_result: None,
+            }
+        }
+    }
+
+    /// Undoes [`Locked::claim`] for a task that is still NEW, whose payload still holds the callable.
+    pub fn unclaim(&mut self, _callable: Callable) {
+        self.state = self.state.in_phase(Phase::Loose);
+    }
+
+    /// Leaves NEW. The task has been claimed. Those who ask for the outcome wait until the lock is given up.
+    #[inline(always)]
+    pub fn set_outcome(&mut self, stage: Stage, error: i32, result: Pointer) {
+        let cell = self.task.cell;
+        cell.state.store_locked(self.state.in_stage(Stage::Completing));
+        cell.payload[0].store(Pointer::of_number(u64::from(error as u32)).0, Release);
+        cell.payload[1].store(result.0, Relaxed);
+        cell.payload[2].store(null_mut(), Relaxed);
+        self.state = self.state.in_stage(stage);
+    }
+
+    /// Has `hook` told if the task, which has just failed, is recycled unread.
+    #[cold]
+    pub fn watch_failure(&mut self, hook: &FailureHook) {
+        self.task.cell.payload[2].store(hook.clone().into_raw(), Relaxed);
+    }
+
+    /// Gives up the lock. If that leaves the task unused, the caller must recycle it.
+    #[inline(always)]
+    pub fn unlock(mut self) -> Option<Unused> {
+        if self.task.references() != 0 || !self.state.is_in(Phase::Over) {
+            return None;
+        }
+        // Nobody can lock it from now on, not even with a handle that has been released.
+        self.state = self.state.in_phase(Phase::Free);
+        Some(Unused { task: self.task, last_state: self.state })
+    }
+}
+
+/// A task that nobody else can reach any more.
+#[must_use]
+pub(super) struct Unused {
+    task: RawTask,
+    last_state: Snapshot,
+}
+
+impl Unused {
+    /// The task, if it is over and the caller's reference is its last. That takes no atomic operation: only the holder of
+    /// a reference can lock such a task.
+    ///
+    /// # Safety
+    /// The caller gives up its reference if this succeeds.
+    #[inline(always)]
+    pub unsafe fn if_last_reference(task: RawTask) -> Option<Unused> {
+        let is_over = task.is(|state| state.is_in(Phase::Over));
+        if !is_over || task.references() != 1 {
+            return None;
+        }
+        // A thread that has just given up another reference may have yet to unlock.
+        let last_state = task.state();
+        (!last_state.is_locked()).then_some(Unused { task, last_state })
+    }
+
+    #[inline]
+    pub fn calls_user(&self) -> bool {
+        self.task.recycling_calls_user(self.last_state)
+    }
+
+    /// Frees the cell and drops its result. Returns the token of the reference that a forwarded failure held.
+    #[inline(always)]
+    pub fn recycle(self, cx: &ThreadContext) -> Option<Token> {
+        let task = self.task;
+        if self.last_state.has(Flag::Forwarded) {
+            let origin = Token(task.result().number());
+            self.vacate(cx);
+            return Some(origin);
+        }
+        // SAFETY: nobody else can reach the result.
+        let result = unsafe { task.own_result(task.result()) };
+        if self.last_state.stage() == Stage::Exceptional {
+            self.report_if_unread();
+        }
+        self.vacate(cx);
+        drop(result);
+        None
+    }
+
+    #[inline(always)]
+    fn vacate(self, cx: &ThreadContext) {
+        self.task.cell.state.store(self.last_state.vacated());
+        // SAFETY: the cell is now free, and `self` is consumed.
+        unsafe { TASKS.put(Some(&cx.task_cache), self.task.token.index()) };
+    }
+
+    #[cold]
+    fn report_if_unread(&self) {
+        let hook = self.task.cell.payload[2].swap(null_mut(), Relaxed);
+        if !hook.is_null() {
+            // SAFETY: `watch_failure` put this ownership here, and a task is recycled once.
+            let hook = unsafe { FailureHook::from_raw(hook) };
+            if !self.last_state.has(Flag::Read) {
+                hook((self.task.error(), self.task.result()));
+            }
+        }
+    }
+}

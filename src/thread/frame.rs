@@ -1,0 +1,316 @@
+//! What a thread is running: a stack of tasks, callbacks and parts of structured calls, each with its own interrupt flag.
+#![allow(unsafe_code)]
+
+use super::context::ThreadContext;
+use super::record::Thread;
+use super::stop::{StopSignal, StopSource};
+use crate::sync::Relaxed;
+use crate::sync::table::Token;
+use std::cell::Cell;
+use std::iter::successors;
+use std::ptr::null;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+/// A pool is known by the token of its handle.
+pub type PoolId = Token;
+
+/// Why a pool has user code run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// A task on one of its own threads, which a stop interrupts.
+    Task,
+    /// A task on the thread of a caller, or a callback.
+    Guest,
+    /// A callback that its termination waits for.
+    Cleanup,
+}
+
+/// On whose behalf code runs.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub pool: PoolId,
+    pub role: Role,
+    /// The pool's signal, if the code is a task.
+    pub stop: Option<&'a StopSignal>,
+}
+
+impl Scope<'_> {
+    pub const NONE: Scope<'static> = Scope::of_callback(Token::NONE);
+
+    pub const fn of_callback(pool: PoolId) -> Scope<'static> {
+        Scope { pool, role: Role::Guest, stop: None }
+    }
+}
+
+/// All that a frame's own code can change about its interrupts, in one word. A half of a fork-join or a chunk of a loop
+/// gets a copy of its caller's flag just by having this word put back afterwards.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct InterruptFlag(u64);
+
+impl InterruptFlag {
+    /// The count of interrupts at the time when the flag was last cleared.
+    const SEEN: u64 = u32::MAX as u64;
+    const SET_BY_ITSELF: u64 = 1 << 32;
+    /// The bits from here up count the handlers that the frame has added.
+    const HANDLER: u64 = 1 << 33;
+
+    pub(super) fn handlers_added(self) -> u64 {
+        self.0 / Self::HANDLER
+    }
+}
+
+/// Other threads read a frame while it has handlers, and while they run parts of its structured calls.
+pub struct Frame {
+    flag: AtomicU64,
+    /// Interrupts that were aimed at the thread while this frame was its innermost.
+    thread_interrupts: AtomicU32,
+    /// Whether another frame is running inside it, and gets those interrupts instead.
+    is_covered: AtomicBool,
+    /// Whether it has had handlers or such interrupts, or has followed its parent.
+    pub(super) needs_cleanup: AtomicBool,
+    pub(super) follows_parent: AtomicBool,
+    task: Token,
+    /// These three are really borrowed, for as long as the frame.
+    source: Option<&'static dyn StopSource>,
+    scope: Scope<'static>,
+    /// The frame whose structured call this is a part of, on any thread. Its interrupts are this one's too.
+    parent: Option<&'static Frame>,
+    /// The frame under this one on the same thread.
+    outer: *const Frame,
+    pub(super) thread: &'static Thread,
+}
+
+// SAFETY: `outer` outlives the frame, and everything else is atomic or constant.
+unsafe impl Sync for Frame {}
+
+impl Frame {
+    #[inline(always)]
+    fn new(thread: &'static Thread, outer: *const Frame) -> Frame {
+        Frame {
+            flag: AtomicU64::new(0),
+            thread_interrupts: AtomicU32::new(0),
+            is_covered: AtomicBool::new(false),
+            needs_cleanup: AtomicBool::new(false),
+            follows_parent: AtomicBool::new(false),
+            task: Token::NONE,
+            source: None,
+            scope: Scope::NONE,
+            parent: None,
+            outer,
+            thread,
+        }
+    }
+
+    pub fn thread(&self) -> &'static Thread {
+        self.thread
+    }
+
+    /// This frame, and those whose structured calls it is a part of.
+    pub(super) fn with_parents(&self) -> impl Iterator<Item = &Frame> {
+        successors(Some(self), |frame| frame.parent)
+    }
+
+    fn interrupts(&self) -> u32 {
+        let mut count = 0u32;
+        for frame in self.with_parents() {
+            let stop = frame.scope.stop.filter(|_| frame.scope.role == Role::Task);
+            count = count
+                .wrapping_add(frame.thread_interrupts.load(Relaxed))
+                .wrapping_add(frame.source.map_or(0, StopSource::interrupts))
+                .wrapping_add(stop.map_or(0, StopSignal::interrupts));
+        }
+        count
+    }
+
+    #[inline(always)]
+    pub fn flag(&self) -> InterruptFlag {
+        InterruptFlag(self.flag.load(Relaxed))
+    }
+
+    pub(super) fn set_flag(&self, flag: InterruptFlag) {
+        self.flag.store(flag.0, Relaxed);
+    }
+
+    pub(super) fn is_interrupted(&self) -> bool {
+        let flag = self.flag().0 & (InterruptFlag::SEEN | InterruptFlag::SET_BY_ITSELF);
+        flag != u64::from(self.interrupts()) || !self.is_covered.load(Relaxed) && self.thread.has_flag()
+    }
+
+    /// Interrupts do not add up, so this clears all that have come.
+    pub(super) fn clear_interrupt(&self) {
+        let handlers = self.flag().0 & !(InterruptFlag::SEEN | InterruptFlag::SET_BY_ITSELF);
+        self.set_flag(InterruptFlag(handlers | u64::from(self.interrupts())));
+    }
+
+    pub(super) fn interrupt_itself(&self) {
+        self.set_flag(InterruptFlag(self.flag().0 | InterruptFlag::SET_BY_ITSELF));
+    }
+
+    pub(super) fn count_thread_interrupt(&self) {
+        self.thread_interrupts.fetch_add(1, Relaxed);
+        self.needs_cleanup.store(true, Relaxed);
+    }
+
+    /// Returns the new handler's number in this frame.
+    pub(super) fn count_handler(&self) -> u64 {
+        let flag = self.flag();
+        self.set_flag(InterruptFlag(flag.0.wrapping_add(InterruptFlag::HANDLER)));
+        self.needs_cleanup.store(true, Relaxed);
+        flag.handlers_added()
+    }
+
+    fn is_callback(&self) -> bool {
+        self.source.is_none() && self.scope.stop.is_none() && self.parent.is_none()
+    }
+}
+
+pub(super) struct Frames {
+    /// Null for `base`, which can move until it is in use.
+    innermost: Cell<*const Frame>,
+    /// For code that the library did not call.
+    base: Frame,
+}
+
+impl Frames {
+    pub fn new(thread: &'static Thread) -> Frames {
+        Frames { innermost: Cell::new(null()), base: Frame::new(thread, null()) }
+    }
+}
+
+/// # Safety
+/// The frame that keeps the result is unlinked before the borrow ends.
+#[inline(always)]
+unsafe fn unbound<T: ?Sized>(borrowed: &T) -> &'static T {
+    // SAFETY: the caller's promise.
+    unsafe { std::mem::transmute(borrowed) }
+}
+
+impl ThreadContext {
+    /// The frame of the code that is calling the library.
+    #[inline(always)]
+    pub fn frame(&self) -> &Frame {
+        // SAFETY: a frame is alive for as long as it is linked.
+        unsafe { self.frames.innermost.get().as_ref() }.unwrap_or(&self.frames.base)
+    }
+
+    /// The frames that cannot return before the calling code has.
+    fn enclosing_frames(&self) -> impl Iterator<Item = &Frame> {
+        // SAFETY: an outer frame outlives an inner one.
+        successors(Some(self.frame()), |frame| unsafe { frame.outer.as_ref() }).flat_map(Frame::with_parents)
+    }
+
+    /// Runs a callback, or a task without a future, with an interrupt flag and a stop request of its own.
+    #[inline(always)]
+    pub fn enter<R>(&self, scope: Scope<'_>, code: impl FnOnce() -> R) -> R {
+        self.enter_task(scope, Token::NONE, None, code)
+    }
+
+    #[inline(always)]
+    pub fn enter_task<R>(
+        &self,
+        scope: Scope<'_>,
+        task: Token,
+        source: Option<&(dyn StopSource + 'static)>,
+        code: impl FnOnce() -> R,
+    ) -> R {
+        let mut frame = Frame::new(self.thread, self.frame());
+        frame.task = task;
+        // SAFETY: the frame is unlinked before this function returns.
+        unsafe {
+            frame.source = source.map(|source| unbound(source));
+            frame.scope =
+                Scope { pool: scope.pool, role: scope.role, stop: scope.stop.map(|stop| unbound(stop)) };
+        }
+        self.run_in(&frame, code)
+    }
+
+    /// Runs a part of a structured call that `parent` made on `pool`, starting with the flag that it had then. `source`
+    /// can stop the part as well.
+    pub fn enter_part<R>(
+        &self,
+        pool: PoolId,
+        (parent, flag): (&Frame, InterruptFlag),
+        source: Option<&StopSignal>,
+        code: impl FnOnce() -> R,
+    ) -> R {
+        let mut frame = Frame::new(self.thread, self.frame());
+        frame.scope = Scope::of_callback(pool);
+        frame.set_flag(flag);
+        // SAFETY: the frame is unlinked before this function returns.
+        unsafe {
+            frame.parent = Some(unbound(parent));
+            frame.source = source.map(|source| unbound(source) as &dyn StopSource);
+        }
+        self.run_in(&frame, code)
+    }
+
+    #[inline(always)]
+    fn run_in<R>(&self, frame: &Frame, code: impl FnOnce() -> R) -> R {
+        /// Unlinks the frame if `code` panics.
+        struct Unwinding<'a>(&'a ThreadContext, &'a Frame);
+
+        impl Drop for Unwinding<'_> {
+            #[cold]
+            fn drop(&mut self) {
+                self.0.leave_slowly(self.1);
+            }
+        }
+        let outer = self.frame();
+        self.accept_thread_interrupt();
+        outer.is_covered.store(true, Relaxed);
+        self.frames.innermost.set(frame);
+        let unwinding = Unwinding(self, outer);
+        let result = code();
+        std::mem::forget(unwinding);
+        if frame.needs_cleanup.load(Relaxed) | outer.needs_cleanup.load(Relaxed) | self.thread.has_flag() {
+            self.leave_slowly(outer);
+        } else {
+            self.return_to(outer);
+        }
+        result
+    }
+
+    #[inline(always)]
+    fn return_to(&self, outer: &Frame) {
+        self.frames.innermost.set(outer);
+        outer.is_covered.store(false, Relaxed);
+    }
+
+    /// Leaves the innermost frame when an interrupt or a handler is involved.
+    #[cold]
+    fn leave_slowly(&self, outer: &Frame) {
+        let frame = self.frame();
+        self.end_handlers();
+        self.stop_following();
+        // An interrupt of the thread ends with the task or the stolen part that it hit. It outlasts a part that ran on its
+        // caller's thread, and a callback that ignored it.
+        let is_callers_part = frame.parent.is_some_and(|parent| std::ptr::eq(parent, outer));
+        if !frame.is_callback() && !is_callers_part {
+            self.thread.take_flag();
+        } else if frame.thread_interrupts.load(Relaxed) > 0 && (is_callers_part || frame.is_interrupted()) {
+            self.thread.restore_flag();
+        }
+        self.return_to(outer);
+        if outer.flag().handlers_added() > 0 {
+            self.poke(self.thread);
+        }
+    }
+
+    /// Whether the running task was cancelled, its loop has failed, or its pool was stopped.
+    pub fn stop_requested(&self) -> bool {
+        self.frame().with_parents().any(|frame| {
+            frame.source.is_some_and(StopSource::is_stop_requested)
+                || frame.scope.stop.is_some_and(StopSignal::is_stop_requested)
+        })
+    }
+
+    /// The tasks whose bodies or drops cannot return before the calling code has.
+    pub fn enclosing_tasks(&self) -> impl Iterator<Item = Token> {
+        self.enclosing_frames().map(|frame| frame.task).filter(|&task| task != Token::NONE)
+    }
+
+    /// The roles in which code of `pool` encloses the calling code.
+    pub fn roles_in(&self, pool: PoolId) -> impl Iterator<Item = Role> {
+        self.enclosing_frames().filter(move |frame| frame.scope.pool == pool).map(|frame| frame.scope.role)
+    }
+}

@@ -1,0 +1,25 @@
+//! What each thread carries: its context, the frames of user code on its stack, their interrupts, and how it blocks.
+
+mod blocking;
+mod context;
+mod deadline;
+mod event_count;
+mod frame;
+mod interrupt;
+mod record;
+mod small_box;
+mod stack;
+mod stop;
+mod user;
+mod wait_list;
+
+pub use context::{Preallocated, ThreadContext};
+pub use deadline::Deadline;
+pub use event_count::EventCount;
+pub use frame::{Frame, InterruptFlag, PoolId, Role, Scope};
+pub use record::{Thread, ThreadRef};
+pub use small_box::{SmallBox, UserBlock};
+pub use stack::Stack;
+pub use stop::{StopSignal, StopSource};
+pub use user::{Callback, DropFn, Hook, Pointer, RunFn, UserData};
+pub use wait_list::WaitList;

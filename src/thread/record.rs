@@ -1,0 +1,114 @@
+//! The part of a thread that other threads may touch.
+#![allow(unsafe_code)]
+
+use super::interrupt::Watchers;
+use crate::error::Result;
+use crate::sync::atomic::{AtomicBool, AtomicU64};
+use crate::sync::{AcqRel, Acquire, Mutex, Parker, Records, Relaxed};
+use crate::sys::sanitizer;
+use std::sync::atomic::AtomicU32;
+
+static THREADS: Records<Thread> = Records::new();
+
+/// Records are reused but never freed, and waking one is always harmless. So a waker need not care whether the thread
+/// is still waiting, or still exists.
+#[derive(Default)]
+pub struct Thread {
+    index: u32,
+    pub parker: Parker,
+    /// Bit 0 is an interrupt that the thread has yet to give to a frame. Above it is a count of the threads that have
+    /// had this record.
+    flag: AtomicU64,
+    pub(super) watchers: Mutex<Watchers>,
+    pub(super) wait_node: WaitNode,
+}
+
+/// The thread's place in a `WaitList`, whose owner's lock guards it. The neighbours are indices, or 0.
+#[derive(Default)]
+pub(super) struct WaitNode {
+    pub older: AtomicU32,
+    pub newer: AtomicU32,
+    pub is_listed: AtomicBool,
+}
+
+impl Thread {
+    #[inline]
+    pub fn index(&self) -> u32 {
+        self.index
+    }
+
+    pub fn at(index: u32) -> Option<&'static Thread> {
+        THREADS.get(index)
+    }
+
+    #[inline]
+    pub fn unpark(&self) {
+        self.parker.unpark();
+    }
+
+    #[inline]
+    pub(super) fn has_flag(&self) -> bool {
+        self.flag.load(Acquire) & 1 != 0
+    }
+
+    pub(super) fn take_flag(&self) -> bool {
+        let was_set = self.has_flag() && self.flag.fetch_and(!1, AcqRel) & 1 != 0;
+        if was_set {
+            sanitizer::acquire(self);
+        }
+        was_set
+    }
+
+    pub(super) fn restore_flag(&self) {
+        self.flag.fetch_or(1, AcqRel);
+    }
+}
+
+/// The use of a record by one thread.
+pub(super) struct OwnedThread(&'static Thread);
+
+impl OwnedThread {
+    pub fn acquire() -> Result<OwnedThread> {
+        let (_, thread) = THREADS.acquire(|index| Thread { index, ..Thread::default() })?;
+        Ok(OwnedThread(thread))
+    }
+
+    pub fn get(&self) -> &'static Thread {
+        self.0
+    }
+}
+
+impl Drop for OwnedThread {
+    fn drop(&mut self) {
+        let next_tenant = (self.0.flag.load(Relaxed) | 1) + 1;
+        self.0.flag.store(next_tenant, Relaxed);
+        // SAFETY: this value stands for the one acquisition.
+        unsafe { THREADS.release(self.0.index) };
+    }
+}
+
+/// One thread, as opposed to all those that use its record in turn.
+#[derive(Clone, Copy)]
+pub struct ThreadRef {
+    pub(super) thread: &'static Thread,
+    tenant: u64,
+}
+
+impl PartialEq for ThreadRef {
+    fn eq(&self, other: &ThreadRef) -> bool {
+        std::ptr::eq(self.thread, other.thread) && self.tenant == other.tenant
+    }
+}
+
+impl ThreadRef {
+    pub(super) fn of(thread: &'static Thread) -> ThreadRef {
+        ThreadRef { thread, tenant: thread.flag.load(Relaxed) >> 1 }
+    }
+
+    /// False if the thread has ended.
+    pub(super) fn set_flag(self) -> bool {
+        sanitizer::release(self.thread);
+        let set = |flag: u64| (flag >> 1 == self.tenant).then_some(flag | 1);
+        self.thread.flag.fetch_update(AcqRel, Acquire, set).is_ok()
+    }
+}
