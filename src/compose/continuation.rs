@@ -4,8 +4,8 @@ use super::service::SERVICES;
 use crate::error::{Result, error};
 use crate::executor::Executor;
 use crate::pool::{SubmitOptions, Worker};
-use crate::task::{Callable, Command, Ending, Future, Outcome, RawTask};
-use crate::thread::{Pointer, PoolId, ThreadContext};
+use crate::task::{Callable, Command, Ending, Future, Outcome, Progress, RawTask};
+use crate::thread::{Pointer, PoolId, Scope, ThreadContext};
 use std::borrow::Cow;
 use std::ops::Deref;
 
@@ -14,22 +14,24 @@ use std::ops::Deref;
 #[inline]
 pub fn then(cx: &ThreadContext, first: &Future, pool: PoolId, callable: Callable) -> Result<Future> {
     Future::continuation(cx, first, callable, move |cx, next, first| {
-        let follower = Worker::take_offer_to_follow(cx, pool);
-        match (first.ending_to_pass_on(), follower) {
-            (Some(ending), _) => {
-                // The release of the last future of a chain is to be the one that drops a failure's detail.
-                drop(first);
-                next.end_if_unstarted(cx, ending);
+        match Worker::take_offer_to_follow(cx, pool) {
+            Some(worker) if first.progress() == Progress::Succeeded => {
+                worker.follow(cx, next, first.into_owned())
             }
-            (None, Some(worker)) => worker.follow(cx, next, first.into_owned()),
-            (None, None) => submit(cx, pool, next, first.into_owned()),
+            _ => cx.enter(Scope::NONE, || pass_on(cx, first, pool, next)),
         }
     })
 }
 
 #[inline(never)]
-fn submit(cx: &ThreadContext, pool: PoolId, next: RawTask, input: Future) {
-    let Some(mut command) = next.feed(input) else { return };
+fn pass_on(cx: &ThreadContext, first: Cow<'_, Future>, pool: PoolId, next: RawTask) {
+    if let Some(ending) = first.ending_to_pass_on() {
+        // The release of the last future of a chain is to be the one that drops a failure's detail.
+        drop(first);
+        next.end_if_unstarted(cx, ending);
+        return;
+    }
+    let Some(mut command) = next.feed(first.into_owned()) else { return };
     if execute(cx, pool, &mut command).is_err() {
         next.end_if_unstarted(cx, Ending::Cancelled);
     }

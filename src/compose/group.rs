@@ -9,7 +9,7 @@ use crate::pool::wait::{Help, TaskWait, Until, wait, wait_for_future};
 use crate::pool::{SubmitOptions, Worker};
 use crate::sync::fork::ProcessLocal;
 use crate::sync::table::{Table, Token};
-use crate::sync::{Mutex, MutexGuard};
+use crate::sync::{ShortGuard, ShortLock};
 use crate::sys::memory::try_vec;
 use crate::task::{Callable, Command, Demand, Ending, Future, Listener, Progress, RawTask};
 use crate::thread::{Deadline, PoolId, ThreadContext};
@@ -24,7 +24,7 @@ pub static GROUPS: Table<ProcessLocal<Group>> = Table::new();
 const LOT: usize = 8;
 
 pub struct Group {
-    state: Mutex<State>,
+    state: ShortLock<State>,
     pub pool: PoolId,
     /// Its own token, if the first failure is to cancel it.
     fails_fast: Option<Token>,
@@ -43,7 +43,7 @@ impl Group {
     pub fn create(cx: &ThreadContext, pool: PoolId, fails_fast: bool) -> Result<Token> {
         GROUPS.insert(Some(&cx.group_cache), |token| {
             Ok(ProcessLocal::new(Group {
-                state: Mutex::default(),
+                state: ShortLock::default(),
                 pool,
                 fails_fast: fails_fast.then_some(token),
             }))
@@ -88,7 +88,7 @@ impl Group {
     fn submit_slowly(
         &self,
         cx: &ThreadContext,
-        mut state: MutexGuard<'_, State>,
+        mut state: ShortGuard<'_, State>,
         executor: Executor<'_>,
         mut command: Command,
     ) -> Result {

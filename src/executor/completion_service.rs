@@ -6,7 +6,7 @@ use crate::error::{Result, error};
 use crate::pool::SubmitOptions;
 use crate::pool::wait::{Waitable, wait};
 use crate::sweep;
-use crate::sync::{Acquire, Arc, Mutex, MutexGuard, Relaxed, Release, fence};
+use crate::sync::{Acquire, Arc, Mutex, Relaxed, Release, ShortGuard, ShortLock};
 use crate::sys::event_fd::EventFd;
 use crate::sys::memory::try_vec;
 use crate::task::{Callable, Demand, Future, Listener, RawTask, Subscription};
@@ -22,11 +22,11 @@ pub struct CompletionService(Arc<Shared>);
 /// Submitters use only `pending`, and workers only `ready`.
 #[derive(Default)]
 struct Shared {
-    pending: CachePadded<Mutex<Pending>>,
+    pending: CachePadded<ShortLock<Pending>>,
     /// How many futures have been added, and how many of them `pending` lists. Both change under its lock.
     added: AtomicUsize,
     listed: AtomicUsize,
-    ready: CachePadded<Mutex<Ready>>,
+    ready: CachePadded<ShortLock<Ready>>,
     /// It changes under the lock of `ready`.
     has_ready: AtomicBool,
     has_descriptor: AtomicBool,
@@ -42,6 +42,7 @@ struct Pending {
     after_last_sweep: usize,
     /// Whether a worker has blocked on the queue. From then on each future is in demand, so that no take walks them all.
     is_demanded: bool,
+    is_closed: bool,
 }
 
 #[derive(Default)]
@@ -125,6 +126,10 @@ impl CompletionService {
         let mut pending = self.0.pending.lock();
         pending.reserved -= 1;
         let (result, subscription) = subscribed?;
+        if pending.is_closed {
+            // The task, or whoever took it, has freed the queue already.
+            return Ok(result);
+        }
         let demanded = subscription.task().filter(|_| pending.is_demanded);
         pending.subscriptions.push(subscription);
         self.0.added.store(self.0.added.load(Relaxed) + 1, Relaxed);
@@ -175,14 +180,13 @@ impl CompletionService {
 
     /// Shows whether a future is ready to those who do not lock, and to the descriptor.
     #[inline]
-    fn unlock(&self, ready: MutexGuard<'_, Ready>) {
+    fn unlock(&self, ready: ShortGuard<'_, Ready>) {
         let has_ready = ready.oldest != 0;
         if self.0.has_ready.load(Relaxed) == has_ready {
             return;
         }
         self.0.has_ready.store(has_ready, Release);
         drop(ready);
-        fence::after_atomic();
         if self.0.has_descriptor.load(Relaxed) {
             self.update_descriptor();
         }
@@ -240,8 +244,10 @@ impl CompletionService {
         let event = slot.take().map_or_else(EventFd::new, Ok)?;
         let descriptor = slot.insert(event).descriptor();
         drop(slot);
+        // Whoever changes what is ready after this has passed through the lock, and sees the flag.
+        let ready = self.0.ready.lock();
         self.0.has_descriptor.store(true, Relaxed);
-        fence::full();
+        drop(ready);
         self.update_descriptor();
         Ok(descriptor)
     }
@@ -250,7 +256,10 @@ impl CompletionService {
     pub fn close(&self, cx: &ThreadContext) {
         self.0.ready.lock().is_closed = true;
         *self.0.descriptor.lock() = None;
-        let Pending { subscriptions, is_demanded, .. } = std::mem::take(&mut *self.0.pending.lock());
+        let mut pending = self.0.pending.lock();
+        pending.is_closed = true;
+        let (subscriptions, is_demanded) = (std::mem::take(&mut pending.subscriptions), pending.is_demanded);
+        drop(pending);
         for subscription in subscriptions {
             if let Some(task) = subscription.task().filter(|_| is_demanded) {
                 // Demand that is left behind for lack of memory only lets a spare run the task.

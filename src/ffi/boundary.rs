@@ -14,13 +14,19 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 fn guard<T>(body: impl FnOnce(&ThreadContext) -> Result<T>) -> std::result::Result<T, pool_status> {
     ThreadContext::with(
         #[inline(always)]
-        |cx| {
-            let result = catch_unwind(AssertUnwindSafe(|| body(cx).map_err(|error| record(cx, error))));
-            result.unwrap_or_else(|_| {
-                Err(record(cx, error!(Internal, "a bug in the library stopped the call")))
-            })
-        },
+        |cx| catch_panics(cx, body),
     )
+}
+
+/// A thread's first call gets here by another way than the rest. With one copy of this, `body` has a single caller and is
+/// inlined, so that its `Result` stays in registers.
+#[inline(never)]
+fn catch_panics<T>(
+    cx: &ThreadContext,
+    body: impl FnOnce(&ThreadContext) -> Result<T>,
+) -> std::result::Result<T, pool_status> {
+    let result = catch_unwind(AssertUnwindSafe(|| body(cx).map_err(|error| record(cx, error))));
+    result.unwrap_or_else(|_| Err(record(cx, error!(Internal, "a bug in the library stopped the call"))))
 }
 
 #[cold]

@@ -44,6 +44,8 @@ fn get(
     let mut outcome = read(&future);
     if outcome.is_some() {
         cx.spinner.note_progress();
+        // Futures are mostly read in the order of their cells, and each is in a worker's cache.
+        future.prefetch(8);
     } else {
         wait_for_future(cx, &future, Until::Done, &deadline())?;
         outcome = read(&future);
@@ -71,7 +73,7 @@ fn get(
 /// POOL_NO_RESOURCES (no stack or spare to run it on), POOL_FORKED or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn future_get(future: *mut future_t, result: *mut *mut c_void) -> pool_status {
-    status(|cx| get(cx, future, || Deadline::NEVER, Future::outcome, Out::new(result)))
+    status(move |cx| get(cx, future, || Deadline::NEVER, Future::outcome, Out::new(result)))
 }
 
 /// As future_get(), or POOL_TIMEOUT. With a limit, a worker leaves the task to other threads.
@@ -191,7 +193,7 @@ pub extern "C" fn future_retain(future: *mut future_t) -> pool_status {
 /// Returns POOL_OK or POOL_INVALID.
 #[unsafe(no_mangle)]
 pub extern "C" fn future_release(future: *mut future_t) -> pool_status {
-    status(|cx| release(cx, future))
+    status(move |cx| release(cx, future))
 }
 
 #[inline(always)]
@@ -200,7 +202,11 @@ fn release(cx: &ThreadContext, future: *mut future_t) -> Result {
         return Ok(());
     }
     // SAFETY: the header has callers release only references that are theirs.
-    future_t::find(future, |token| unsafe { Future::release_token(cx, token) }.then_some(()))
+    future_t::find(
+        future,
+        #[inline(always)]
+        |token| unsafe { Future::release_token(cx, token) }.then_some(()),
+    )
 }
 
 /// As future_get_timeout() for each of `count` futures in order, within one time limit, for a language in which each

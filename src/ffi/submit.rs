@@ -49,7 +49,7 @@ pub unsafe extern "C" fn pool_execute(
     function: pool_runnable,
     ctx: *mut c_void,
 ) -> pool_status {
-    status(|cx| execute(cx, pool, function, ctx, None))
+    status(move |cx| execute(cx, pool, function, ctx, None))
 }
 
 /// As pool_execute(). If the task is accepted, `drop_ctx` is called once it has run or can no longer start.
@@ -60,7 +60,7 @@ pub unsafe extern "C" fn pool_execute_full(
     ctx: *mut c_void,
     drop_ctx: pool_drop,
 ) -> pool_status {
-    status(|cx| execute(cx, pool, function, ctx, drop_ctx))
+    status(move |cx| execute(cx, pool, function, ctx, drop_ctx))
 }
 
 /// As pool_execute(), for a task with an outcome. The caller releases the future with future_release().
@@ -74,7 +74,7 @@ pub unsafe extern "C" fn pool_submit(
     ctx: *mut c_void,
 ) -> *mut future_t {
     let task = pool_task_t { function, ctx, drop_ctx: None, drop_result: None };
-    handle(|cx| submit(cx, pool, &task, 0).map(handles::give))
+    handle(move |cx| submit(cx, pool, &task, 0).map(handles::give))
 }
 
 /// As pool_submit(), with the drops of a pool_task_t. The caller releases `*future`.
@@ -90,7 +90,7 @@ pub unsafe extern "C" fn pool_submit_full(
     future: *mut *mut future_t,
 ) -> pool_status {
     let (task, out) = (pool_task_t { function, ctx, drop_ctx, drop_result }, Out::new(future));
-    status(|cx| submit(cx, pool, &task, 0).map(|task| out.set_with(|| handles::give(task))))
+    status(move |cx| submit(cx, pool, &task, 0).map(|task| out.set_with(|| handles::give(task))))
 }
 
 /// As pool_submit_full(), for a runnable whose future gives `result`. If the task is accepted but never

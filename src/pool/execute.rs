@@ -5,8 +5,8 @@ use super::idle::Idle;
 use super::queue::LooseBlock;
 use super::state::{Flags, Guarded, RunState};
 use super::worker::Worker;
-use crate::error::{Error, Result, error};
-use crate::sync::{MutexGuard, fence};
+use crate::error::{Error, Result, Status, error};
+use crate::sync::{ShortGuard, fence};
 use crate::task::{Command, Exit, Owner, RawTask};
 use crate::thread::{Deadline, ThreadContext};
 
@@ -40,7 +40,7 @@ impl SubmitOptions {
 pub struct Pushed {
     pub count: usize,
     idle: &'static Idle,
-    /// The pool, if it has more to do: for a task that a worker waits for, or because it has just been stopped.
+    /// The pool, if it has more to do: for a task that a worker waits for, or because its state has just changed.
     follow_up: Option<(Pool, Option<RawTask>)>,
 }
 
@@ -55,6 +55,9 @@ impl Pushed {
             }
             if let Some(worker) = Worker::of(cx, pool.id).filter(|_| pool.has_flag(Flags::STOPPED)) {
                 pool.cancel_all_in(cx, &worker.slot.shared.queue);
+            }
+            if !pool.has_flag(Flags::QUEUES_ALL) {
+                pool.add_workers_for_queue(cx);
             }
         }
         self.idle.notify(self.count);
@@ -121,17 +124,20 @@ impl Pool {
         let level = self.queue.level_of(priority)?;
         self.observer.note_submissions(cx, commands)?;
         let flags = self.flags.load();
-        if let Some(worker) = Worker::of(cx, self.id).filter(|_| flags.any(Flags::USES_LOCAL_QUEUES)) {
-            if let Some((count, demanded)) = worker.push_local(cx, commands) {
+        if let Some(worker) = Worker::of(cx, self.id) {
+            let would_overtake = worker.has_used_shared_queue.get() && self.queue.has_entries();
+            let is_local = flags.any(Flags::USES_LOCAL_QUEUES) && !would_overtake;
+            if let Some((count, demanded)) = if is_local { worker.push_local(cx, commands) } else { None } {
                 fence::full();
-                // A stop may have emptied the queue just before the push.
-                let has_follow_up = demanded.is_some() || self.has_flag(Flags::STOPPED);
+                // A stop may have emptied the queue, or a worker left for lack of work, just before the push.
+                let has_follow_up = demanded.is_some() || !self.has_flag(Flags::USES_LOCAL_QUEUES);
                 return Ok(Pushed {
                     count,
                     idle: self.idle(),
                     follow_up: has_follow_up.then(|| (self.clone(), demanded)),
                 });
             }
+            worker.has_used_shared_queue.set(true);
         }
         if !flags.any(Flags::QUEUES_ALL) {
             return Ok(Pushed { count: 0, idle: self.idle(), follow_up: None });
@@ -145,15 +151,15 @@ impl Pool {
     #[inline(always)]
     fn push_and_unlock(
         &self,
-        mut state: MutexGuard<'_, Guarded>,
+        mut state: ShortGuard<'_, Guarded>,
         commands: &mut [Command],
         level: usize,
     ) -> Pushed {
         let (count, demanded) = self.queue.push_all(&mut state.tail, level, commands);
         let pushed =
             Pushed { count, idle: self.idle(), follow_up: demanded.map(|task| (self.clone(), Some(task))) };
+        // No fence is needed, since a worker passes through this lock before it decides that there is no work.
         drop(state);
-        fence::after_atomic();
         pushed
     }
 
@@ -247,6 +253,12 @@ impl Pool {
             || self.queue.load() < capacity.saturating_add(state.takers())
     }
 
+    /// Whether a submission would get any answer but that the pool is full.
+    pub(super) fn may_admit(&self) -> bool {
+        let step = self.next_step(&mut self.state.lock(), &SubmitOptions::USUAL, None);
+        !step.is_err_and(|why| why.status == Status::Full)
+    }
+
     #[cold]
     fn full(&self, state: &Guarded) -> Error {
         let (threads, capacity) = (state.workers.count, state.limits.capacity);
@@ -260,7 +272,7 @@ impl Pool {
 
     /// So that no task is ever queued on the strength of a thread that then fails to start.
     #[cold]
-    fn await_verdict(&self, cx: &ThreadContext, state: MutexGuard<'_, Guarded>) {
+    fn await_verdict(&self, cx: &ThreadContext, state: ShortGuard<'_, Guarded>) {
         let verdicts = state.workers.verdicts;
         drop(state);
         let has_come = || (self.state.lock().workers.verdicts != verdicts).then_some(());

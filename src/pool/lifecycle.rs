@@ -70,15 +70,15 @@ impl Pool {
     /// Tells those whom it concerns that a task has left a queue, or that a thread has become free.
     #[inline(never)]
     pub(super) fn after_removal(&self, cx: &ThreadContext) {
-        fence::after_atomic();
+        fence::full();
         let flags = self.flags.load();
-        if flags.any(Flags::IS_BOUNDED) {
+        if flags.any(Flags::IS_BOUNDED) && self.room.has_waiters() {
             self.room.notify_one();
         }
         let may_be_idle = self.queue.busy_workers() == 0;
         if flags.any(Flags::SHUT_DOWN) || may_be_idle && flags.any(Flags::FREEING) {
             self.try_terminate(cx);
-        } else if may_be_idle {
+        } else if may_be_idle && self.changed.has_waiters() {
             self.changed.notify_all();
         }
     }
@@ -181,9 +181,14 @@ impl Pool {
         }
     }
 
+    /// Whether one of the pool's threads cannot go on before the calling code has returned.
+    fn encloses_caller(&self, cx: &ThreadContext) -> bool {
+        Worker::of(cx, self.id).is_some() || cx.roles_in(self.id).any(|role| role == Role::Task)
+    }
+
     pub fn wait_idle(&self, cx: &ThreadContext, timeout: i64) -> Result {
         let is_emptying = cx.roles_in(self.id).any(|role| role == Role::Cleanup) && !self.queues_are_empty();
-        if Worker::of(cx, self.id).is_some() || is_emptying {
+        if self.encloses_caller(cx) || is_emptying {
             return Err(error!(Deadlock, "a pool's own task or callback is waiting for it to be idle"));
         }
         self.changed
@@ -191,8 +196,7 @@ impl Pool {
     }
 
     pub fn await_termination(&self, cx: &ThreadContext, timeout: i64) -> Result {
-        let is_needed =
-            Worker::of(cx, self.id).is_some() || cx.roles_in(self.id).any(|role| role == Role::Cleanup);
+        let is_needed = self.encloses_caller(cx) || cx.roles_in(self.id).any(|role| role == Role::Cleanup);
         if is_needed && self.run_state() != RunState::Terminated {
             return Err(error!(Deadlock, "a pool's own task or callback is waiting for it to terminate"));
         }

@@ -1,7 +1,17 @@
 //! ThreadPoolExecutor. `docs/architecture.md` follows one task, one fork and one wait through it.
 //!
-//! The locks are taken in this order: the pool's, the shared queue's head, a local queue's head, a task's. No user code
-//! runs, no thread is made or woken and no system call is made under any of them.
+//! The locks are taken in this order: a group's or the timers', the pool's, the shared queue's head, a local queue's head,
+//! a task's. The spares' lock is taken alone. A worker that has ended a task counts itself as free, under the head, while it
+//! still holds that task's lock. That is safe because the holder of a head waits only for tasks that are queued.
+//!
+//! No user code runs and no thread is made or woken under the pool's lock or a head.
+//!
+//! | A worker is | While it | Who asks |
+//! |---|---|---|
+//! | *busy* | has taken work and has yet to find that there is no more | admission, `wait_idle`, spares |
+//! | *active* | is in a task or a stolen part | the statistics |
+//! | *searching* or *sleeping* | has no work | whoever makes work, in `idle.rs` |
+//! | *blocked* | is in a wait that runs nothing | spares |
 
 mod config;
 mod execute;
@@ -36,7 +46,7 @@ pub use worker::Worker;
 
 use crate::error::Result;
 use crate::sync::fork::ForkSafeMutex;
-use crate::sync::{Arc, Mutex, Relaxed};
+use crate::sync::{Arc, Mutex, Relaxed, ShortLock};
 use crate::sys::cpus;
 use crate::sys::thread::Environment;
 use crate::task::{FailureHook, OwnerId};
@@ -69,7 +79,7 @@ pub struct ThreadPoolExecutor {
     parallelism: AtomicUsize,
     /// More idle workers than this do not spin.
     most_searching: usize,
-    state: CachePadded<Mutex<Guarded>>,
+    state: CachePadded<ShortLock<Guarded>>,
     queue: Queue,
     idle: OwnedIdle,
     workers: Slots,
@@ -141,7 +151,7 @@ impl Pool {
                 usable_cpus: 0.into(),
                 parallelism: 0.into(),
                 most_searching: (environment.cpus() / 2).max(1),
-                state: Mutex::new(Guarded::new(tail, limits, rejection.clone())).into(),
+                state: ShortLock::new(Guarded::new(tail, limits, rejection.clone())).into(),
                 queue,
                 idle,
                 workers: Slots::default(),

@@ -29,9 +29,10 @@ impl Pool {
             (policy, Status::Full) | (policy @ Rejection::Handler(_), Status::Shutdown) => policy.clone(),
             _ => Rejection::Refuse,
         };
-        let worker = Worker::of(cx, self.id);
+        let is_inside = Worker::of(cx, self.id).is_some()
+            || Pool::of_structured_call(cx).is_some_and(|pool| pool.id == self.id);
         // A wait for room counts only if it fails.
-        if !matches!(policy, Rejection::Block) || worker.is_some() {
+        if !matches!(policy, Rejection::Block) || is_inside {
             state.rejected += 1;
         }
         let timeout = state.limits.block_timeout;
@@ -45,7 +46,7 @@ impl Pool {
             Rejection::Discard => pool.discard(cx, command),
             Rejection::DiscardOldest => pool.displace_oldest(cx, command, options),
             // A worker that waited for its own pool could be waiting for itself.
-            Rejection::Block if worker.is_some() => pool.run_on_caller(cx, command),
+            Rejection::Block if is_inside => pool.run_on_caller(cx, command),
             Rejection::Block => pool.wait_for_room(cx, command, options, timeout),
             Rejection::Handler(handler) => {
                 let job = command.lend(cx)?;
@@ -111,7 +112,9 @@ impl Pool {
         let result = self.room.wait_for(cx, &deadline, attempt).and_then(|result| result);
         if result.is_err() {
             self.state.lock().rejected += 1;
-            // This thread may have been woken for a place that it has not used.
+        }
+        // While this thread was awake, no other was woken for the places that became free.
+        if self.may_admit() {
             self.room.notify_one();
         }
         result

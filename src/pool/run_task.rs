@@ -1,10 +1,12 @@
 //! How a worker runs one task: hooks, counting, and what follows from its end.
 
+use super::Pool;
+use super::queue::Queue;
 use super::state::Flags;
 use super::worker::Worker;
 use super::worker_set::Kind;
 use crate::error::Result;
-use crate::task::{Future, RawTask, Runnable, Wakeups};
+use crate::task::{Future, RawTask, Runnable};
 use crate::thread::{Hook, PoolId, Role, Stack, ThreadContext};
 
 impl Worker<'_> {
@@ -13,11 +15,11 @@ impl Worker<'_> {
     pub(super) fn run_task<const IS_OUTERMOST: bool>(&self, cx: &ThreadContext, task: Runnable) {
         let (pool, counters) = (self.pool, &self.slot.shared.counters);
         let stays_active = !IS_OUTERMOST && counters.is_active();
-        let stopwatch = pool.observer.start_task(self, task.task());
+        let mut stopwatch = pool.observer.start_task(self, task.task());
         counters.set_active(true);
         self.run_task_hook(cx, &pool.fixed.before, ());
 
-        let completing = task.run(cx, pool.task_scope(Role::Task), pool.failure_hook(), || drop(stopwatch));
+        let completing = task.run(cx, pool.task_scope(Role::Task), pool.failure_hook(), || stopwatch = None);
         let outcome = (completing.exit, completing.error);
         counters.count(completing.exit);
         counters.set_active(stays_active);
@@ -27,7 +29,7 @@ impl Worker<'_> {
         }
         if let Some(wakeups) = completing.publish() {
             if IS_OUTERMOST && wakeups.has_listeners() {
-                self.notify_listeners(cx, wakeups);
+                wakeups.run_outermost(cx, || self.offer_to_follow());
             } else {
                 wakeups.run(cx);
             }
@@ -51,14 +53,11 @@ impl Worker<'_> {
     }
 
     /// A continuation that would be first in the queue stays with this worker, which spares the queue and a wake-up.
-    #[inline(never)]
-    fn notify_listeners(&self, cx: &ThreadContext, mut wakeups: Wakeups) {
+    #[inline(always)]
+    fn offer_to_follow(&self) {
         let is_ordinary =
             !self.pool.has_flag(Flags::HALTED | Flags::SHUT_DOWN) && self.pool.fixed.after.is_none();
-        let may_follow =
-            wakeups.wake_and_find_one_continuation(cx) && is_ordinary && self.kind == Kind::Worker;
-        self.offers_to_follow.set(may_follow && self.has_nothing_queued());
-        wakeups.run(cx);
+        self.offers_to_follow.set(is_ordinary && self.kind == Kind::Worker && self.has_nothing_queued());
     }
 
     /// For the listener of a continuation, before it does anything else: the calling worker, if that has just ended the
@@ -83,7 +82,7 @@ impl Worker<'_> {
     pub fn run_if_queued(&self, cx: &ThreadContext, task: RawTask) -> Result<bool> {
         let (pool, local_queue) = (self.pool, &self.slot.shared.queue);
         let is_local = task.is_owned_by(local_queue.owner());
-        if !task.is_queued() || !is_local && !task.is_owned_by(pool.queue.owner()) && task.pool() != pool.id {
+        if !task.is_queued() || !is_local && !pool.has_queued(task) {
             return Ok(false);
         }
         if pool.has_flag(Flags::STOPPED) {
@@ -93,16 +92,41 @@ impl Worker<'_> {
         if cx.check_stack()? == Stack::Foreign {
             return Ok(false);
         }
-        let claimed = if is_local {
-            task.claim_from(local_queue.owner(), cx.thread)
-        } else {
-            task.claim_in(cx, pool.id)
-        };
+        let claimed =
+            if is_local { task.claim_from(local_queue.owner(), cx.thread) } else { pool.claim(cx, task) };
         let Some(runnable) = claimed else { return Ok(false) };
         if is_local {
             local_queue.take_back();
         }
         self.run_task::<false>(cx, runnable);
         Ok(true)
+    }
+}
+
+impl Pool {
+    /// The answer is only a hint.
+    fn has_queued(&self, task: RawTask) -> bool {
+        task.is_owned_by(self.queue.owner()) || task.pool() == self.id
+    }
+
+    /// Claims `task` for one of the pool's threads, if it is in any of the pool's queues.
+    pub(super) fn claim(&self, cx: &ThreadContext, task: RawTask) -> Option<Runnable> {
+        if !task.is_owned_by(self.queue.owner()) {
+            return task.claim_in(cx, self.id);
+        }
+        // The shared queue is at hand, which saves looking up the task's owner.
+        let runnable = task.claim_from(self.queue.owner(), cx.thread)?;
+        self.queue.withdraw(None);
+        self.after_taking(cx, &self.queue);
+        Some(runnable)
+    }
+
+    /// For a thread of the pool that has taken a task from `queue`, and is busy with it.
+    #[inline(always)]
+    pub(super) fn after_taking(&self, cx: &ThreadContext, queue: &Queue) {
+        let flags = self.flags.load();
+        if flags.any(Flags::IS_BOUNDED) || flags.any(Flags::SHUT_DOWN) && queue.len() == 0 {
+            self.after_removal(cx);
+        }
     }
 }

@@ -23,6 +23,8 @@ pub struct WorkerShared {
     pub metrics: WorkerMetrics,
     /// What a new thread waits for before it does anything.
     pub go_ahead: Mutex<Option<GoAhead>>,
+    /// The token of the task that a spare is running.
+    pub task_of_spare: std::sync::atomic::AtomicU64,
     thread: AtomicU32,
 }
 

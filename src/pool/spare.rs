@@ -1,20 +1,21 @@
 //! Spare threads, which stand in for workers that wait for their own pool's work.
 //!
-//! Each worker that is blocked in such a wait entitles the pool to one spare. A spare is used only while a queued task is
-//! in demand and no worker is free, and runs no other task. So the waiter's stack runs no stranger, the wait cannot
-//! starve, and no more threads run at once than the pool has workers.
+//! Each thread that is blocked in such a wait entitles the pool to one spare. A spare is used only while a queued task is
+//! in demand and no worker is free, and runs no other task. So the waiter's stack runs no stranger, and the wait cannot
+//! starve. A spare whose task has outlasted the wait for it no longer counts against the entitlement.
 
 use super::Pool;
 use super::state::{Change, Flags, RunState};
 use super::worker::Worker;
 use super::worker_set::Kind;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::sweep;
 use crate::sync::atomic::{AtomicBool, AtomicUsize};
 use crate::sync::table::Token;
 use crate::sync::{Acquire, Mutex, Relaxed, Release, SeqCst, fence, now};
 use crate::task::{RawTask, Runnable};
 use crate::thread::{Deadline, ThreadContext, WaitList};
+use arrayvec::ArrayVec;
 use std::cell::Cell;
 use std::collections::VecDeque;
 
@@ -30,6 +31,10 @@ pub struct Spares {
     /// Spares that have work, or are on their way to it. It changes under the lock, as does the next.
     active: AtomicUsize,
     has_demand: AtomicBool,
+    /// Whether a blocked thread sleeps in the belief that others will start the spares that it needs.
+    is_relied_on: AtomicBool,
+    /// How often such threads have been told that a spare could not start.
+    failures: AtomicUsize,
     state: Mutex<SpareState>,
 }
 
@@ -43,8 +48,6 @@ struct SpareState {
     /// Active spares that have yet to look for a task.
     on_their_way: usize,
     sleepers: WaitList,
-    /// Why the last spare that was wanted could not start.
-    failure: Option<Error>,
 }
 
 fn demanded_task(token: Token) -> Option<RawTask> {
@@ -101,23 +104,43 @@ impl Spares {
     }
 }
 
-/// A worker or spare that is blocked in a wait.
+/// A thread that is blocked in a wait, inside a pool's work.
 pub struct Blocked<'a> {
     pool: &'a Pool,
+    failures_seen: Cell<usize>,
 }
 
 impl<'a> Blocked<'a> {
-    pub fn new(worker: &Worker<'a>) -> Blocked<'a> {
-        // A worker that waits inside a start or stop hook would otherwise count as free.
-        worker.become_busy();
-        worker.pool.spares.blocked.fetch_add(1, SeqCst);
-        Blocked { pool: worker.pool }
+    /// Counts the thread in the pool that it belongs to, and in the one whose structured call it is in.
+    pub fn in_each_pool(cx: &'a ThreadContext) -> ArrayVec<Blocked<'a>, 2> {
+        let mut blocked = ArrayVec::new();
+        if let Some(worker) = Worker::current(cx) {
+            // A worker that waits inside a start or stop hook would otherwise count as free.
+            worker.become_busy();
+            blocked.push(Blocked::new(worker.pool));
+        }
+        if let Some(pool) = Pool::of_structured_call(cx).filter(|pool| Worker::of(cx, pool.id).is_none()) {
+            blocked.push(Blocked::new(pool));
+        }
+        blocked
+    }
+
+    fn new(pool: &'a Pool) -> Blocked<'a> {
+        pool.spares.blocked.fetch_add(1, SeqCst);
+        Blocked { pool, failures_seen: Cell::new(0) }
+    }
+
+    /// Whether another thread has failed to start a spare since the last [`Blocked::compensate`].
+    pub fn must_ask_again(&self) -> bool {
+        self.pool.spares.failures.load(Acquire) != self.failures_seen.get()
     }
 
     /// Sees to it that what is in demand gets a thread. Returns by when the caller must ask again, and fails if no spare can
     /// start and every thread is waiting.
     pub fn compensate(&self, cx: &ThreadContext) -> Result<Deadline> {
         let (pool, spares) = (self.pool, &self.pool.spares);
+        self.failures_seen.set(spares.failures.load(Acquire));
+        spares.is_relied_on.store(true, Relaxed);
         fence::full();
         let Err(failure) = pool.try_compensate(cx) else { return Ok(Deadline::NEVER) };
         let threads = pool.state.lock().workers.count + spares.active.load(Acquire);
@@ -158,21 +181,22 @@ impl Pool {
     #[inline]
     pub(super) fn compensate(&self, cx: &ThreadContext) {
         #[cold]
-        fn report(pool: &Pool, failure: Error) {
-            // The blocked workers take over the attempts.
-            if pool.spares.state.lock().failure.replace(failure).is_none() {
-                pool.workers.threads().chain(pool.guests.threads()).for_each(|thread| thread.unpark());
+        fn hand_over_attempts(pool: &Pool) {
+            if pool.spares.is_relied_on.swap(false, SeqCst) {
+                pool.spares.failures.fetch_add(1, SeqCst);
+                for thread in pool.workers.threads().chain(pool.guests.threads()) {
+                    thread.unpark();
+                }
             }
         }
-        if let Err(failure) = self.try_compensate(cx) {
-            report(self, failure);
+        if self.try_compensate(cx).is_err() {
+            hand_over_attempts(self);
         }
     }
 
     #[inline]
     fn try_compensate(&self, cx: &ThreadContext) -> Result {
-        let spares = &self.spares;
-        while spares.has_demand.load(Relaxed) && spares.active.load(Relaxed) < spares.blocked.load(Relaxed) {
+        while self.spares.has_demand.load(Relaxed) && self.spares.blocked.load(Relaxed) > 0 {
             if !self.add_spare(cx)? {
                 break;
             }
@@ -180,7 +204,20 @@ impl Pool {
         Ok(())
     }
 
-    /// False if none is due.
+    /// How many spares may be active if `wanted` are to be: one for each blocked thread, and those whose tasks nobody waits
+    /// for any more. A spare that asks is about to look for its next task, so it is not one of those.
+    fn most_spares(&self, cx: &ThreadContext, wanted: usize) -> usize {
+        let blocked = self.spares.blocked.load(Acquire);
+        if blocked >= wanted || blocked == 0 {
+            return blocked;
+        }
+        let own = Worker::of(cx, self.id).map(|worker| worker.slot.shared);
+        let others = self.guests.iter().filter(|&slot| own.is_none_or(|own| !std::ptr::eq(own, slot)));
+        let tasks = others.filter_map(|slot| RawTask::named(Token(slot.task_of_spare.load(Relaxed))));
+        blocked + tasks.filter(|task| !task.is_new() || !task.is_demanded()).count()
+    }
+
+    /// False if none is due. Otherwise the caller asks again.
     #[cold]
     fn add_spare(&self, cx: &ThreadContext) -> Result<bool> {
         let pool_state = self.state.lock();
@@ -191,10 +228,13 @@ impl Pool {
         drop(pool_state);
 
         let spares = &self.spares;
+        let active = spares.active.load(Relaxed);
+        let most = self.most_spares(cx, active + 1);
         let mut state = spares.state.lock();
-        if spares.trim(&mut state) <= state.on_their_way
-            || spares.active.load(Relaxed) >= spares.blocked.load(Acquire)
-        {
+        if spares.active.load(Relaxed) != active {
+            return Ok(true);
+        }
+        if spares.trim(&mut state) <= state.on_their_way || active >= most {
             return Ok(false);
         }
         spares.activate(&mut state);
@@ -216,13 +256,11 @@ impl Pool {
         drop(state);
 
         let created = if is_too_late { None } else { Some(self.create_thread(Kind::Spare)) };
-        let mut spare_state = self.spares.state.lock();
         if let Some(Ok(new)) = created {
-            spare_state.failure = None;
-            drop(spare_state);
             new.go_ahead(None);
             return Ok(());
         }
+        let mut spare_state = self.spares.state.lock();
         spare_state.on_their_way -= 1;
         self.spares.deactivate();
         drop(spare_state);
@@ -272,9 +310,12 @@ impl<'a> Worker<'a> {
     fn get_demanded_task(&self, cx: &ThreadContext) -> Option<Runnable> {
         let (pool, spares) = (self.pool, &self.pool.spares);
         self.stop_forking(cx);
+        let current_task = &self.slot.shared.task_of_spare;
+        current_task.store(Token::NONE.0, Relaxed);
         loop {
+            let most = pool.most_spares(cx, spares.active.load(Relaxed));
             let mut state = spares.state.lock();
-            let is_entitled = spares.active.load(Relaxed) <= spares.blocked.load(Acquire);
+            let is_entitled = spares.active.load(Relaxed) <= most;
             let task = if is_entitled { spares.pop(&mut state) } else { None };
             if task.is_none() && !(is_entitled && std::mem::take(&mut state.has_lost_track)) {
                 spares.deactivate();
@@ -287,11 +328,12 @@ impl<'a> Worker<'a> {
                     task.cancel_if_queued_in(cx, pool.id);
                     None
                 }
-                Some(task) => task.claim_in(cx, pool.id),
+                Some(task) => pool.claim(cx, task),
                 None => self.get_any_task(cx),
             };
-            if claimed.is_some() {
-                return claimed;
+            if let Some(claimed) = claimed {
+                current_task.store(claimed.task().map_or(Token::NONE, RawTask::token).0, Relaxed);
+                return Some(claimed);
             }
         }
     }

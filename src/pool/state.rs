@@ -6,7 +6,7 @@ use super::lifecycle::Freeing;
 use super::queue::Tail;
 use super::worker_set::WorkerSet;
 use crate::sync::atomic::AtomicU32;
-use crate::sync::{Acquire, MutexGuard, Release, fence};
+use crate::sync::{Acquire, Release, ShortGuard, fence};
 use crate::thread::ThreadContext;
 use std::ops::{Deref, DerefMut};
 
@@ -110,7 +110,7 @@ impl Flags {
 
     /// Workers start nothing.
     pub const HALTED: u32 = Self::PAUSED | Self::STOPPED | Self::SURPLUS;
-    /// A change to one of these bits concerns every sleeping worker and every blocked submitter.
+    /// A change to one of these bits concerns every sleeping worker, and may let blocked submitters go on.
     const NEWS: u32 = !(Self::PAUSED - 1);
 
     #[inline(always)]
@@ -138,7 +138,7 @@ impl SharedFlags {
 pub struct Change<'a> {
     pool: &'a Pool,
     cx: &'a ThreadContext,
-    guard: Option<MutexGuard<'a, Guarded>>,
+    guard: Option<ShortGuard<'a, Guarded>>,
 }
 
 impl Pool {
@@ -149,7 +149,7 @@ impl Pool {
     pub(super) fn change_under<'a>(
         &'a self,
         cx: &'a ThreadContext,
-        guard: MutexGuard<'a, Guarded>,
+        guard: ShortGuard<'a, Guarded>,
     ) -> Change<'a> {
         Change { pool: self, cx, guard: Some(guard) }
     }
@@ -229,11 +229,11 @@ impl Drop for Change<'_> {
         }
         self.guard = None;
 
-        fence::after_atomic();
+        fence::full();
         if is_news {
             pool.idle().notify_all();
             pool.spares.notify_all();
-            pool.room.notify_all();
+            pool.room.notify_one();
         }
         pool.changed.notify_all();
         if terminates {

@@ -9,6 +9,7 @@ use super::worker::Worker;
 use crate::error::{Result, error};
 use crate::task::{Demand, Future, RawTask};
 use crate::thread::{Deadline, ThreadContext};
+use arrayvec::ArrayVec;
 
 /// Something to wait for.
 pub trait Waitable {
@@ -58,20 +59,25 @@ pub fn wait(cx: &ThreadContext, deadline: &Deadline, awaited: &impl Waitable) ->
 fn block<W: Waitable>(cx: &ThreadContext, deadline: &Deadline, awaited: &W) -> Result {
     awaited.check(cx)?;
     deadline.check(cx)?;
-    let worker = Worker::current(cx).filter(|_| !W::IS_STRUCTURED);
     let is_emptying = deadline.time().is_none() && Pool::is_emptying_any(cx);
-    let blocked = worker.map(Blocked::new);
-    let _demand = (worker.is_some() || is_emptying).then(|| InDemand::new(cx, awaited)).transpose()?;
+    let blocked = if W::IS_STRUCTURED { ArrayVec::new() } else { Blocked::in_each_pool(cx) };
+    let _demand = (!blocked.is_empty() || is_emptying).then(|| InDemand::new(cx, awaited)).transpose()?;
     let is_ready = || awaited.is_over() || awaited.has_news();
     loop {
         if is_emptying {
             Pool::cancel_demanded_where_emptying(cx);
         }
-        let retry = blocked.as_ref().map_or(Ok(Deadline::NEVER), |blocked| blocked.compensate(cx));
+        let until = blocked.iter().try_fold(*deadline, |until, blocked| -> Result<Deadline> {
+            Ok(until.or_sooner(blocked.compensate(cx)?))
+        });
         if is_ready() {
             return Ok(());
         }
-        cx.block(&deadline.or_sooner(retry?), is_ready, || awaited.enlist(cx));
+        cx.block(
+            &until?,
+            || is_ready() || blocked.iter().any(Blocked::must_ask_again),
+            || awaited.enlist(cx),
+        );
         if is_ready() {
             return Ok(());
         }

@@ -6,10 +6,10 @@ use super::execute::QueueOwner;
 use super::fork::{Forker, StolenPart};
 use super::idle::Searcher;
 use super::queue::{LooseBlock, Queue, Tail};
-use super::slots::{GoAhead, Mark, Slot};
+use super::slots::{GoAhead, Mark, Slot, WorkerShared};
 use super::state::{Change, Flags, PoolState};
 use super::worker_set::Kind;
-use crate::sync::spin::Spinner;
+use crate::sync::spin::{Spinner, pause};
 use crate::sync::{fence, now};
 use crate::task::{Command, Exit, OwnerId, RawTask, Runnable};
 use crate::thread::{PoolId, ThreadContext};
@@ -21,6 +21,10 @@ const STEAL_INTERVAL: usize = 16;
 
 /// How often a worker that has outstayed its keep-alive for the sake of queued tasks looks whether they are still there.
 const RECHECK_INTERVAL: u64 = 100_000_000;
+
+/// Reading right behind a submitter takes each cache line from it several times, so a worker lets it get ahead for about a
+/// microsecond.
+const CATCH_UP_PAUSE: u32 = 40;
 
 /// The part of a worker or a spare that only its own thread touches.
 pub struct Worker<'a> {
@@ -38,6 +42,10 @@ pub struct Worker<'a> {
     pub(super) has_forks: Cell<bool>,
     /// How often it has looked for work.
     turn: Cell<usize>,
+    /// Its turn when it last ran out of work.
+    last_lull: Cell<usize>,
+    /// Whether its running task may have put tasks in the shared queue, which later ones must not overtake.
+    pub(super) has_used_shared_queue: Cell<bool>,
     pub(super) offers_to_follow: Cell<bool>,
     /// The task that it runs next, whatever is queued.
     pub(super) next_task: Cell<Option<Runnable>>,
@@ -45,8 +53,10 @@ pub struct Worker<'a> {
 }
 
 impl Pool {
-    /// Whether a free worker could take something. It sees all that was published before a fence of the publisher's.
+    /// Whether a free worker could take something. Whoever publishes work that this misses will see what the caller wrote
+    /// before its last fence: submitters to the shared queue by way of the pool's lock, and all others by a fence.
     fn has_work(&self) -> bool {
+        drop(self.state.lock());
         !self.has_flag(Flags::HALTED)
             && (self.queue.has_entries() || self.has_work_to_steal(Queue::has_entries))
     }
@@ -113,6 +123,8 @@ impl<'a> Worker<'a> {
             has_tasks: Cell::new(false),
             has_forks: Cell::new(false),
             turn: Cell::new(0),
+            last_lull: Cell::new(0),
+            has_used_shared_queue: Cell::new(false),
             offers_to_follow: Cell::new(false),
             next_task: Cell::new(first_task),
             spinner: Spinner::default(),
@@ -155,7 +167,7 @@ impl<'a> Worker<'a> {
 
             let mut state = pool.change(cx);
             state.workers.retiring -= 1;
-            if self.must_leave(&state) || pool.queues_are_empty() {
+            if self.must_leave(&state) || !self.is_needed(&state) {
                 return state;
             }
             state.workers.in_hooks += usize::from(pool.fixed.on_start.is_some());
@@ -180,12 +192,21 @@ impl<'a> Worker<'a> {
     fn run_worker(&'a self, cx: &'a ThreadContext) -> Change<'a> {
         let mut search = Search::default();
         loop {
+            let was_free = !self.is_busy.get() || search.searcher.is_some();
             if let Some(task) = self.get_task(cx) {
-                self.end_search(cx, &mut search);
+                if was_free {
+                    self.end_search(cx, std::mem::take(&mut search));
+                }
+                self.spinner.note_progress();
+                self.has_used_shared_queue.set(false);
                 self.run_task::<true>(cx, task);
             } else if let Some(part) = self.steal_part() {
-                self.end_search(cx, &mut search);
+                if was_free {
+                    self.end_search(cx, std::mem::take(&mut search));
+                }
                 self.run_stolen_part(cx, part);
+            } else if search.searcher.is_none() && self.linger() {
+                continue;
             } else if let Some(state) = self.wait_for_work(cx, &mut search) {
                 return state;
             }
@@ -195,12 +216,11 @@ impl<'a> Worker<'a> {
     /// The next task. The local and the shared queue take turns, so that neither can starve the other.
     #[inline(always)]
     fn get_task(&self, cx: &ThreadContext) -> Option<Runnable> {
+        let turn = self.turn.get().wrapping_add(1);
+        self.turn.set(turn);
         if let Some(task) = self.next_task.take() {
             return Some(task);
         }
-        self.spinner.note_progress();
-        let turn = self.turn.get().wrapping_add(1);
-        self.turn.set(turn);
         let local_is_first = self.has_tasks.get() && turn % 2 == 1;
         if local_is_first || turn % STEAL_INTERVAL == 0 {
             if let Some(task) = self.take_from_local_queues(cx, local_is_first) {
@@ -219,9 +239,7 @@ impl<'a> Worker<'a> {
             return None;
         }
         let task = queue.pop(cx, &self.is_busy, || !self.pool.has_flag(Flags::HALTED))?;
-        if self.pool.has_flag(Flags::IS_BOUNDED | Flags::SHUT_DOWN) {
-            self.pool.after_removal(cx);
-        }
+        self.pool.after_taking(cx, queue);
         Some(task)
     }
 
@@ -280,19 +298,31 @@ impl<'a> Worker<'a> {
         self.pool.after_removal(cx);
     }
 
-    #[inline(always)]
-    fn end_search(&self, cx: &ThreadContext, search: &mut Search<'_>) {
-        #[inline(never)]
-        fn end(worker: &Worker<'_>, cx: &ThreadContext, search: Search<'_>) {
-            let pool = worker.pool;
-            if let Some(searcher) = search.searcher {
-                searcher.stop(pool.most_searching, || pool.has_work());
-            }
-            pool.compensate(cx);
+    /// For a worker that was free and has found work. Other work, or a wait, may have been relying on it.
+    #[inline(never)]
+    fn end_search(&self, cx: &ThreadContext, search: Search<'_>) {
+        let pool = self.pool;
+        match search.searcher {
+            Some(searcher) => searcher.stop(pool.most_searching, || pool.has_work()),
+            None => fence::full(),
         }
-        if search.searcher.is_some() {
-            end(self, cx, std::mem::take(search));
+        pool.compensate(cx);
+    }
+
+    /// Watches the queues for a microsecond or two while it still counts as busy, so that a short gap in a stream of tasks
+    /// costs no write to the counts that submitters read. False if nothing came.
+    #[inline(never)]
+    fn linger(&self) -> bool {
+        let turns = self.turn.get().wrapping_sub(self.last_lull.replace(self.turn.get()));
+        let must_report = self.pool.has_flag(Flags::COUNTS_FREE_WORKERS | Flags::HALTED | Flags::SHUT_DOWN);
+        if must_report || !self.spinner.pays() || !self.spinner.has_own_core() {
+            return false;
         }
+        // One task and the look that found no other are two turns. More mean that it has caught up with a stream.
+        if turns > 2 {
+            pause(CATCH_UP_PAUSE);
+        }
+        self.spinner.poll(|| self.pool.seems_to_have_work())
     }
 
     /// Returns when there may be work, or with the lock if the worker is to leave.
@@ -315,8 +345,7 @@ impl<'a> Worker<'a> {
 
         let state = pool.state.lock();
         search.update_expiry(&state);
-        // A paused pool keeps a worker for what is queued, since it might fail to start another.
-        let is_needed = (!state.is_paused || state.workers.staying() == 1) && !pool.queues_are_empty();
+        let is_needed = self.is_needed(&state);
         let has_expired = search.expiry.is_some_and(|expiry| now() >= expiry) && !is_needed;
         if has_expired || self.must_leave(&state) || pool.is_drained(&state) {
             // Others are told of any work once the worker has left, since that must be done outside the lock.
@@ -331,11 +360,17 @@ impl<'a> Worker<'a> {
             search.expiry.map(|expiry| if is_needed { expiry.max(now() + RECHECK_INTERVAL) } else { expiry });
 
         let began = began.unwrap_or_else(now);
+        cx.trim_caches();
         let searcher = search.searcher.as_mut()?;
         if let Some(woken_at) = searcher.sleep(cx.thread, expiry, || pool.has_work() || has_news()) {
             self.spinner.learn(began, woken_at);
         }
         None
+    }
+
+    /// Whether it must stay for what is queued. A paused pool keeps one worker for that, since it might fail to start another.
+    fn is_needed(&self, state: &PoolState) -> bool {
+        (!state.is_paused || state.workers.staying() == 1) && !self.pool.queues_are_empty()
     }
 
     fn must_leave(&self, state: &PoolState) -> bool {
@@ -384,9 +419,14 @@ impl<'a> Worker<'a> {
         *self.slot.shared.tail.lock() = self.tail.take();
     }
 
-    /// Whether the queues that it takes from first are empty. It is only a hint.
+    /// Whether the queues that it would take from at its next turn are empty. It is only a hint.
     pub(super) fn has_nothing_queued(&self) -> bool {
-        let has_local = self.has_tasks.get() && self.slot.shared.queue.has_entries();
+        let has_entries = |worker: &WorkerShared| worker.queue.seems_to_have_entries();
+        let has_local = if self.turn.get().wrapping_add(1) % STEAL_INTERVAL == 0 {
+            self.pool.workers.any_marked(Mark::Tasks, has_entries)
+        } else {
+            self.has_tasks.get() && has_entries(self.slot.shared)
+        };
         !has_local && !self.pool.queue.seems_to_have_entries()
     }
 }
@@ -415,6 +455,7 @@ impl Pool {
         fence::full();
         if self.has_work() {
             self.idle().notify(1);
+            self.add_workers_for_queue(cx);
         }
         self.compensate(cx);
     }

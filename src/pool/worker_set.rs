@@ -6,7 +6,7 @@ use super::slots::{GoAhead, Slot};
 use super::state::{Change, Flags, Guarded, PoolState, RunState};
 use super::worker::Worker;
 use crate::error::Result;
-use crate::sync::{JoinHandle, MutexGuard, spawn};
+use crate::sync::{JoinHandle, ShortGuard, spawn};
 use crate::task::Command;
 use crate::thread::{Hook, Preallocated, Role, Thread, ThreadContext};
 use std::fmt::Display;
@@ -73,7 +73,7 @@ impl Pool {
     pub(super) fn add_worker(
         &self,
         cx: &ThreadContext,
-        state: MutexGuard<'_, Guarded>,
+        state: ShortGuard<'_, Guarded>,
         first_task: Option<&mut Command>,
     ) -> Result {
         // The task may free the pool.

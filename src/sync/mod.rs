@@ -11,6 +11,8 @@ mod parker;
 pub mod parking;
 mod records;
 mod segments;
+#[cfg(not(loom))]
+mod short_lock;
 #[cfg_attr(loom, path = "slab_model.rs")]
 pub mod slab;
 pub mod spin;
@@ -28,6 +30,7 @@ pub use {
     crate::sys::clock::now,
     crate::sys::process::ThreadKey,
     crate::sys::thread::{JoinHandle, spawn},
+    short_lock::{ShortGuard, ShortLock},
     std::sync::{self as system, atomic},
     std::thread::yield_now,
 };
@@ -40,6 +43,7 @@ pub use {
     loom::sync::{self as system, atomic},
     loom::thread::yield_now,
     model::{JoinHandle, ThreadKey, now, spawn},
+    mutex::{Mutex as ShortLock, MutexGuard as ShortGuard},
 };
 
 /// The standard cell with the interface of loom's, which checks that accesses do not race.

@@ -9,7 +9,7 @@ use super::spin::Backoff;
 use super::{Relaxed, SeqCst, ThreadKey};
 use crate::sys::memory::try_vec;
 use parking_lot::{Mutex, MutexGuard};
-use parking_lot_core::{DEFAULT_UNPARK_TOKEN, FilterOp};
+use parking_lot_core::{DEFAULT_PARK_TOKEN, DEFAULT_UNPARK_TOKEN, FilterOp};
 use std::ffi::c_void;
 use std::ptr::without_provenance;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -40,6 +40,7 @@ pub fn set_up() -> bool {
 }
 
 pub fn in_forked_child() {
+    super::short_lock::in_forked_child();
     if INSIDE.load(SeqCst) > 0 {
         IS_DAMAGED.store(true, Relaxed);
     }
@@ -52,7 +53,7 @@ pub fn thread_is_exiting() {
     }
 }
 
-fn may_enter() -> bool {
+pub(super) fn may_enter() -> bool {
     if IS_DAMAGED.load(Relaxed) {
         return false;
     }
@@ -74,7 +75,27 @@ fn prepare_first_visit() -> bool {
     }
     drop(memory);
     VISITORS.fetch_add(1, Relaxed);
+    // The visit is made at once, while the memory is there. It does not sleep.
+    // SAFETY: the key is the address of a static of this file, and no callback panics or uses the table.
+    inside_table(|| unsafe {
+        parking_lot_core::park(
+            (&raw const VISITORS).addr(),
+            || false,
+            || (),
+            |_, _| (),
+            DEFAULT_PARK_TOKEN,
+            None,
+        )
+    });
     true
+}
+
+/// Runs `code`, which uses the table, so that a child forked meanwhile knows.
+pub(super) fn inside_table<R>(code: impl FnOnce() -> R) -> R {
+    INSIDE.fetch_add(1, SeqCst);
+    let result = code();
+    INSIDE.fetch_sub(1, SeqCst);
+    result
 }
 
 #[cold]
@@ -82,7 +103,7 @@ pub fn lock_contended<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     let mut backoff = Backoff::default();
     loop {
         if backoff.would_sleep() && may_enter() {
-            return lock_in_table(mutex);
+            return inside_table(|| lock_in_table(mutex));
         }
         backoff.pause();
         if let Some(guard) = mutex.try_lock() {
@@ -92,7 +113,6 @@ pub fn lock_contended<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 fn lock_in_table<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    INSIDE.fetch_add(1, SeqCst);
     let guard = mutex.lock();
     // The thread that woke this one is not counted, and may still hold the mutex's bucket. Passing through the bucket
     // waits for it.
@@ -101,6 +121,5 @@ fn lock_in_table<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
         let key = std::ptr::from_ref(mutex.raw()).addr();
         parking_lot_core::unpark_filter(key, |_| FilterOp::Stop, |_| DEFAULT_UNPARK_TOKEN);
     }
-    INSIDE.fetch_sub(1, SeqCst);
     guard
 }

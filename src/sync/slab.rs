@@ -31,6 +31,8 @@ pub struct Slab<T> {
 pub struct Cache {
     indices: [Cell<u32>; Cache::CAPACITY],
     len: Cell<usize>,
+    /// Whether it has overflowed since it was last trimmed.
+    has_spilled: Cell<bool>,
     /// Where they go when the thread ends.
     source: Cell<Option<&'static GlobalFreeList>>,
 }
@@ -42,16 +44,28 @@ impl Cache {
         Cache {
             indices: [const { Cell::new(0) }; Cache::CAPACITY],
             len: Cell::new(0),
+            has_spilled: Cell::new(false),
             source: Cell::new(None),
+        }
+    }
+
+    /// Empties it if there has been a burst, whose last items may each keep a different chunk's pages.
+    pub fn trim(&self) {
+        if self.has_spilled.take() {
+            self.empty();
+        }
+    }
+
+    fn empty(&self) {
+        if let Some(source) = self.source.get() {
+            source.put(&self.indices[..self.len.take()]);
         }
     }
 }
 
 impl Drop for Cache {
     fn drop(&mut self) {
-        if let Some(source) = self.source.get() {
-            source.put(&self.indices[..self.len.get()]);
-        }
+        self.empty();
     }
 }
 
@@ -161,5 +175,6 @@ impl<T: Item> Slab<T> {
             place.set(index.get());
         }
         cache.len.set(Self::BATCH);
+        cache.has_spilled.set(true);
     }
 }

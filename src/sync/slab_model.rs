@@ -40,6 +40,9 @@ impl Cache {
     pub fn new() -> Cache {
         Cache(RefCell::default())
     }
+
+    /// A model's cache never overflows.
+    pub fn trim(&self) {}
 }
 
 impl<T: Item> Slab<T> {

@@ -72,10 +72,20 @@ impl Spinner {
     const PENALTY: u64 = 50;
     const WORTH_OF_A_TASK: u64 = 20_000;
 
+    /// For a thread that is given the benefit of the doubt in its first two waits.
+    pub fn hopeful() -> Spinner {
+        Spinner { budget: Cell::new(SPIN_LIMIT), ..Spinner::default() }
+    }
+
     /// Notes a task or a result that was there without waiting.
     #[inline(always)]
     pub fn note_progress(&self) {
         self.lost.set(self.lost.get().saturating_sub(Self::WORTH_OF_A_TASK));
+    }
+
+    /// Whether no other thread seems to want its core.
+    pub fn has_own_core(&self) -> bool {
+        !self.shares_core.get()
     }
 
     pub fn pays(&self) -> bool {
@@ -85,7 +95,7 @@ impl Spinner {
     /// Spins for a microsecond or so, unless another thread wants the core. False if it is still not ready.
     #[inline]
     pub fn poll(&self, is_ready: impl Fn() -> bool) -> bool {
-        if self.shares_core.get() {
+        if !self.has_own_core() {
             return false;
         }
         for _ in 0..Self::POLLS {

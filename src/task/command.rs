@@ -8,7 +8,7 @@ use super::future_task::{Locked, RawTask};
 use super::listeners::{Listener, Subscription};
 use super::owner::OwnerId;
 use super::run::Runnable;
-use super::state::{Flag, Phase};
+use super::state::{Flag, Phase, Snapshot};
 use crate::error::{Result, error};
 use crate::sync::Relaxed;
 use crate::sync::table::Token;
@@ -53,9 +53,9 @@ impl Command {
     /// For a task that the user made. It fails if that has been handed to an executor before.
     pub fn of(future: &Future) -> Result<Command> {
         future.check_runnable()?;
-        let Some(mut locked) = future.lock_if(|state| {
-            !state.has(Flag::HandedOver) && !(state.is_new() && state.is_in(Phase::Claimed))
-        }) else {
+        let is_running = |state: Snapshot| state.is_new() && state.is_in(Phase::Claimed);
+        let Some(mut locked) = future.lock_if(|state| !state.has(Flag::HandedOver) && !is_running(state))
+        else {
             return Err(error!(Invalid, "the future is running, or has been handed to an executor already"));
         };
         Ok(locked.hand_over())

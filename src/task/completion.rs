@@ -9,6 +9,7 @@ use super::state::{Flag, Phase, Snapshot, Stage};
 use crate::sync::Relaxed;
 use crate::sync::table::Token;
 use crate::thread::{Pointer, PoolId, Scope, Thread, ThreadContext};
+use std::borrow::Cow;
 
 /// How a task is to end.
 pub enum Ending {
@@ -107,7 +108,7 @@ impl Locked {
     }
 
     /// Drops the body of a task that has just left NEW and will never run. `then` is called once the outcome is visible.
-    #[inline]
+    #[inline(always)]
     pub fn finish_unrun(
         mut self,
         cx: &ThreadContext,
@@ -125,6 +126,9 @@ impl Locked {
         }
         let mut wakeups = self.publish();
         then();
+        if !has_drop && dependencies.is_none() && !wakeups.has_listeners() && wakeups.unused.is_none() {
+            return;
+        }
         // Waiters need not wait for the drop, but a callback may join the task.
         wakeups.listeners.wake(cx);
         cx.enter(scope, || {
@@ -133,7 +137,7 @@ impl Locked {
                 task.lock().end_body().run(cx);
             }
             if let Some(dependencies) = dependencies {
-                dependencies.into_inner(cx).release(cx);
+                dependencies.release(cx);
             }
             wakeups.run(cx);
         });
@@ -240,11 +244,16 @@ impl Wakeups {
         !self.listeners.is_empty()
     }
 
-    /// Wakes the waiters. True if all that is then left is to feed one continuation.
-    #[inline]
-    pub fn wake_and_find_one_continuation(&mut self, cx: &ThreadContext) -> bool {
+    /// As [`Wakeups::run`], for a thread that is in no callback. If all that is left after waking the waiters is to feed one
+    /// continuation, `before_feeding` is called first.
+    #[inline(always)]
+    pub fn run_outermost(mut self, cx: &ThreadContext, before_feeding: impl FnOnce()) {
         self.listeners.wake(cx);
-        self.listeners.is_one_continuation()
+        if let Some(continuation) = self.listeners.take_lone_continuation() {
+            before_feeding();
+            continuation.consume(cx, self.for_callbacks.take().map(Cow::Owned));
+        }
+        self.run(cx);
     }
 
     #[inline(always)]

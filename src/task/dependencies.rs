@@ -34,19 +34,21 @@ pub(super) struct Dependencies {
     demands_sources: bool,
 }
 
-impl Dependencies {
+impl SmallBox<Dependencies> {
     /// Stops listening to the sources, so that one which lives long does not collect listeners.
-    pub fn release(self, cx: &ThreadContext) {
-        for source in self.sources {
+    #[inline(never)]
+    pub(super) fn release(mut self, cx: &ThreadContext) {
+        while let Some(source) = self.sources.pop() {
             if let Some(task) = source.task().filter(|_| self.demands_sources) {
                 // Demand that is left behind for lack of memory only lets a spare run the task.
                 let _ = task.change_demand(cx, Demand::Remove);
             }
             source.cancel(cx);
         }
-        if let Some(input) = self.input {
+        if let Some(input) = self.input.take() {
             input.release(cx);
         }
+        self.free(cx);
     }
 }
 
@@ -100,12 +102,8 @@ impl RawTask {
     /// For the claimant.
     #[inline(always)]
     pub(super) fn release_dependencies(self, cx: &ThreadContext) {
-        #[inline(never)]
-        fn release(cx: &ThreadContext, dependencies: SmallBox<Dependencies>) {
-            dependencies.into_inner(cx).release(cx);
-        }
         if let Some(dependencies) = self.take_dependencies() {
-            release(cx, dependencies);
+            dependencies.release(cx);
         }
     }
 
@@ -135,7 +133,7 @@ impl RawTask {
     }
 
     /// As [`RawTask::feed`], for this thread to run at once, as if it had been in the queue `owner`.
-    #[inline]
+    #[inline(always)]
     pub fn feed_and_claim(self, cx: &ThreadContext, input: Future, owner: OwnerId) -> Option<Runnable> {
         let locked = self.lock_and_feed(input)?;
         self.cell.owner.store(owner.index(), Relaxed);
@@ -295,7 +293,7 @@ impl Future {
         locked.state = locked.state.in_phase(Phase::Loose);
         drop(locked);
         if let Some(dependencies) = dependencies {
-            dependencies.into_inner(cx).release(cx);
+            dependencies.release(cx);
         }
     }
 }

@@ -24,7 +24,7 @@ enum Kind {
     /// It is taken off, and unparks the thread, when the task ends and when its body does.
     Waker(&'static Thread),
     Callback(Consume),
-    /// A callback that feeds a continuation, and runs no user code before that.
+    /// A callback that feeds a continuation. It runs user code only in frames of its own.
     Continuation(Consume),
 }
 
@@ -92,14 +92,14 @@ impl Listener {
     }
 
     /// Frees it, after calling it if it is a callback and is given a future.
-    #[inline]
-    fn consume(self, cx: &ThreadContext, future: Option<Cow<'_, Future>>) {
+    #[inline(always)]
+    pub(super) fn consume(self, cx: &ThreadContext, future: Option<Cow<'_, Future>>) {
         let index = ManuallyDrop::new(self).0;
         // SAFETY: `self` owned the listener, and a waker is only its node.
         unsafe {
             match node(index).kind {
                 Kind::Callback(consume) | Kind::Continuation(consume) => consume(index, cx, future),
-                Kind::Waker(_) => _ = SmallBox::<Node>::from_index(index).into_inner(cx),
+                Kind::Waker(_) => SmallBox::<Node>::from_index(index).free(cx),
             }
         }
     }
@@ -136,16 +136,23 @@ impl Listeners {
 
     #[inline]
     pub fn has_callbacks(&self) -> bool {
-        // SAFETY: the list owns its listeners.
-        !self.is_empty() && !matches!(unsafe { node(node(self.first).previous) }.kind, Kind::Waker(_))
+        match self.first_kind() {
+            None => false,
+            Some(Kind::Waker(_)) => {
+                // SAFETY: the list owns its listeners.
+                !matches!(unsafe { node(node(self.first).previous) }.kind, Kind::Waker(_))
+            }
+            Some(_) => true,
+        }
     }
 
-    /// Whether it has nothing but one continuation.
-    #[inline]
-    pub fn is_one_continuation(&self) -> bool {
+    /// Takes off its listener, if it has nothing but one continuation.
+    #[inline(always)]
+    pub fn take_lone_continuation(&mut self) -> Option<Listener> {
         // SAFETY: the list owns its listeners.
-        matches!(self.first_kind(), Some(Kind::Continuation(_)))
-            && unsafe { node(self.first) }.next == self.first
+        let first = (!self.is_empty()).then(|| unsafe { node(self.first) })?;
+        let is_lone = first.next == self.first && matches!(first.kind, Kind::Continuation(_));
+        is_lone.then(|| Listener(std::mem::take(&mut self.first)))
     }
 
     #[inline]
@@ -154,8 +161,11 @@ impl Listeners {
         // SAFETY: the list owns its listeners, and now this one too. No two references to a node overlap.
         unsafe {
             if self.is_empty() {
+                let only = node(index);
+                only.previous = index;
+                only.next = index;
                 self.first = index;
-                node(index).previous = index;
+                return index;
             }
             let last = node(self.first).previous;
             node(index).previous = last;

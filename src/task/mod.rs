@@ -42,7 +42,7 @@ mod models;
 
 pub use callable::{Callable, TaskFn};
 pub use command::{Command, QueueEntry};
-pub use completion::{Completing, Ending, Wakeups};
+pub use completion::{Completing, Ending};
 pub use dependencies::Demand;
 pub use future::{Future, Outcome, Progress};
 pub use future_task::{FailureHook, RawTask};

@@ -9,6 +9,7 @@ use crate::sys::sanitizer;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
 pub enum Stage {
     New,
+    /// It is locked, and its outcome is being written.
     Completing,
     Normal,
     Exceptional,

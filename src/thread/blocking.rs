@@ -37,6 +37,7 @@ impl ThreadContext {
             return;
         }
         let Err(began) = self.spinner.spin(0, deadline.time(), &is_ready) else { return };
+        self.trim_caches();
         self.thread.parker.reset();
         self.accept_thread_interrupt();
         let enlisted = self.prepare_to_sleep(deadline).and_then(|()| enlist());

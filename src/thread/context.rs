@@ -84,7 +84,7 @@ impl ThreadContext {
             forker: Cell::new(null()),
             forker_pool: Cell::new(Token::NONE),
             emptying: Cell::new(null()),
-            spinner: Spinner::default(),
+            spinner: Spinner::hopeful(),
             last_error: Cell::new(None),
             message: RefCell::default(),
             deferred: Deferred::default(),
@@ -159,6 +159,13 @@ impl ThreadContext {
     /// Fails for a temporary context, whose thread cannot be woken or interrupted.
     pub fn require_own_thread(&self) -> Result {
         if self.record.is_some() { Ok(()) } else { Err(Error::NO_MEMORY) }
+    }
+
+    /// For a thread that is about to sleep, and may not use its caches for a long time.
+    pub fn trim_caches(&self) {
+        for cache in [&self.task_cache, &self.small_box_cache, &self.group_cache] {
+            cache.trim();
+        }
     }
 
     pub fn thread_ref(&self) -> Result<ThreadRef> {

@@ -24,7 +24,7 @@ struct Counted<'a>(&'a EventCount);
 
 impl Drop for Counted<'_> {
     fn drop(&mut self) {
-        self.0.waiters.fetch_sub(1, Relaxed);
+        self.0.waiters.fetch_sub(1, SeqCst);
     }
 }
 
@@ -63,23 +63,36 @@ impl EventCount {
         }
     }
 
-    /// Wakes the thread that has slept longest.
+    /// For a notifier that has fenced already, and so can skip a notice that nobody waits for.
     #[inline]
+    pub fn has_waiters(&self) -> bool {
+        self.waiters.load(Relaxed) > 0
+    }
+
+    /// Has one thread make another attempt: one that is awake, or else the one that has slept longest. So a thread that
+    /// stops waiting must pass the notice on if the condition may still hold.
     pub fn notify_one(&self) {
-        self.notify(1);
+        fence::full();
+        if !self.has_waiters() {
+            return;
+        }
+        self.epoch.fetch_add(1, SeqCst);
+        fence::after_atomic();
+        let mut sleepers = self.sleepers.lock();
+        let is_any_awake = self.waiters.load(Relaxed) as usize > sleepers.len();
+        let sleeper = if is_any_awake { None } else { sleepers.pop_oldest() };
+        drop(sleepers);
+        if let Some(sleeper) = sleeper {
+            sleeper.unpark();
+        }
     }
 
     #[inline]
     pub fn notify_all(&self) {
-        self.notify(u32::MAX);
-    }
-
-    #[inline]
-    fn notify(&self, most: u32) {
         fence::full();
         let waiters = self.waiters.load(Relaxed);
         if waiters > 0 {
-            self.wake(most.min(waiters));
+            self.wake(waiters);
         }
     }
 

@@ -66,6 +66,17 @@ impl<T> SmallBox<T> {
         }
     }
 
+    /// Like dropping it, for a caller that has its context at hand.
+    #[inline(always)]
+    pub fn free(self, cx: &ThreadContext) {
+        let this = ManuallyDrop::new(self);
+        // SAFETY: the box is consumed, so its value is dropped and its block put back once.
+        unsafe {
+            this.value.drop_in_place();
+            BLOCKS.put(Some(&cx.small_box_cache), this.index);
+        }
+    }
+
     #[inline]
     pub fn into_index(self) -> u32 {
         ManuallyDrop::new(self).index
@@ -106,7 +117,7 @@ impl<T> DerefMut for SmallBox<T> {
 impl<T> Drop for SmallBox<T> {
     fn drop(&mut self) {
         let this = SmallBox { value: self.value, index: self.index, _owns: PhantomData };
-        drop(ThreadContext::with(|cx| this.into_inner(cx)));
+        ThreadContext::with(|cx| this.free(cx));
     }
 }
 
@@ -152,7 +163,7 @@ impl UserBlock {
         let mut block = unsafe { SmallBox::<UserBlock>::from_index(index as u32) };
         sanitizer::acquire(&*block);
         block.check = 0;
-        block.into_inner(cx);
+        block.free(cx);
         true
     }
 }

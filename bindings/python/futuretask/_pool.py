@@ -37,7 +37,7 @@ class Pool:
         _pools.add(self)
 
     def _on_start(self, _: Any, index: int) -> None:
-        threading.current_thread().name = f"{self.thread_name}_{index}"
+        threading.current_thread().name = f"{self.thread_name}_{'spare' if lib.pool_worker_index() < 0 else index}"
         try:
             self.initialize()
         except BaseException:

@@ -131,6 +131,11 @@ pub fn try_fork_join(cx: &ThreadContext, pool: PoolId, first: Callback, second: 
 }
 
 impl Pool {
+    /// The pool in whose structured call the thread is. Its code is that pool's work, since a worker might have run it.
+    pub(super) fn of_structured_call(cx: &ThreadContext) -> Option<&Pool> {
+        Forker::installed(cx, cx.forker_pool.get()).map(|forker| forker.pool)
+    }
+
     /// Calls each once, at the same time if a worker is free. It fails only if the stack is too full.
     pub fn fork_join(&self, cx: &ThreadContext, first: Callback, second: Callback) -> Result {
         self.with_forker(cx, |forker| match forker {
@@ -256,7 +261,7 @@ impl Worker<'_> {
     #[inline(never)]
     pub(super) fn run_stolen_part(&self, cx: &ThreadContext, part: StolenPart) {
         // Admission may have counted on this worker for a task, and the next part may need a worker too.
-        if !self.pool.has_flag(Flags::QUEUES_ALL) && self.pool.queue.has_entries() {
+        if !self.pool.has_flag(Flags::QUEUES_ALL) {
             self.pool.add_workers_for_queue(cx);
         }
         if self.pool.has_flag(Flags::GROWS_FOR_FORKS) && self.pool.may_have_parts() {

@@ -172,6 +172,16 @@ impl Reader {
         Some(Ok(unsafe { QueueEntry::from_words(words) }))
     }
 
+    /// Starts to fetch the task that is a few entries on.
+    #[inline(always)]
+    pub fn prefetch_ahead(&self) {
+        // SAFETY: the writer stored an entry there, and this copy is not claimed.
+        let entry = self.block.read(self.position + 8).map(|words| unsafe { QueueEntry::from_words(words) });
+        if let Some(task) = entry.as_ref().and_then(QueueEntry::task) {
+            task.prefetch(0);
+        }
+    }
+
     #[cold]
     fn leave_block(&mut self) -> Option<LooseBlock> {
         let next = self.block.next()?;

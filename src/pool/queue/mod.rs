@@ -14,7 +14,7 @@ use crate::error::{Result, error};
 use crate::sweep;
 use crate::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 use crate::sync::table::Token;
-use crate::sync::{Acquire, Mutex, MutexGuard, Relaxed, Release};
+use crate::sync::{Acquire, Relaxed, Release, ShortGuard, ShortLock};
 use crate::sys::memory::try_vec;
 use crate::task::{Command, Exit, OwnerId, RawTask, Runnable};
 use crate::thread::ThreadContext;
@@ -38,14 +38,14 @@ pub struct Queue {
 /// What takers write. The counters change only under the lock.
 #[derive(Default)]
 struct Front {
-    head: Mutex<Head>,
+    head: ShortLock<Head>,
     /// Where the next entry will be, for those who look without the lock. Null if there are priorities.
     watched: AtomicPtr<Watched>,
     /// Entries that have been popped or swept, tombstones too.
     consumed: AtomicU64,
     /// Tasks that have been popped or withdrawn.
     removed: AtomicU64,
-    /// The same, less the busy workers. It can wrap below zero.
+    /// `removed - busy_workers` in one word, so that `load` is `pushed - departed`. It can wrap below zero.
     departed: AtomicU64,
     busy_workers: AtomicUsize,
 }
@@ -62,6 +62,8 @@ struct Back {
 pub struct Head {
     /// One for each level, once that has had an entry.
     readers: SmallVec<[Option<Reader>; 1]>,
+    /// The index of the thread that popped last.
+    last_taker: u32,
     sweep_level: usize,
     withdrawn: u64,
     /// How the tasks ended that no worker took, indexed by [`Exit`].
@@ -235,7 +237,7 @@ impl Queue {
         busy
     }
 
-    pub fn lock_head(&self) -> MutexGuard<'_, Head> {
+    pub fn lock_head(&self) -> ShortGuard<'_, Head> {
         self.front.head.lock()
     }
 
@@ -276,6 +278,8 @@ impl Queue {
         loop {
             let mut head = self.front.head.lock();
             let level = choose_level(&head)?;
+            let is_lone_taker =
+                std::mem::replace(&mut head.last_taker, cx.thread.index()) == cx.thread.index();
             let reader = head.readers[level].as_mut()?;
             let step = reader.advance()?;
             self.watch(reader);
@@ -294,6 +298,10 @@ impl Queue {
                 return entry.claim(cx, self.owner());
             };
             task.prefetch(0);
+            if is_lone_taker {
+                // With other takers, that would fetch what one of them is about to need.
+                reader.prefetch_ahead();
+            }
             if let Some(runnable) = task.claim_from(self.owner(), cx.thread) {
                 self.count_popped(is_busy);
                 return Some(runnable);
@@ -335,7 +343,7 @@ impl Queue {
     }
 
     #[cold]
-    fn sweep(&self, mut head: MutexGuard<'_, Head>) {
+    fn sweep(&self, mut head: ShortGuard<'_, Head>) {
         let entries = self.pushed().saturating_sub(self.front.consumed.load(Relaxed));
         if !cfg!(loom) && !sweep::is_due(entries as usize, self.len()) {
             return;
