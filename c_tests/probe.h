@@ -3,8 +3,10 @@
 #define PROBE_H
 
 #include "check.h"
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/syscall.h>
 
 typedef atomic_int gate_t;
 
@@ -14,6 +16,15 @@ static inline void open_gate(gate_t *gate) {
 
 static inline void pass_gate(gate_t *gate) {
     EVENTUALLY(*gate);
+}
+
+/* The number of threads that have yet to arrive. */
+typedef atomic_int barrier_t;
+
+static inline void pass_barrier(void *barrier) {
+    barrier_t *missing = barrier;
+    --*missing;
+    EVENTUALLY(*missing <= 0);
 }
 
 typedef struct {
@@ -216,6 +227,21 @@ static inline long process_figure(const char *name) {
         if (!strncmp(line, name, strlen(name))) value = atol(line + strlen(name));
     fclose(file);
     return value;
+}
+
+static inline int thread_id(void) {
+    return (int)syscall(SYS_gettid);
+}
+
+/* Whether that thread is blocked in the kernel. It allocates nothing. */
+static inline bool is_asleep(int id) {
+    char path[64], text[128] = "";
+    snprintf(path, sizeof path, "/proc/self/task/%d/stat", id);
+    int file = open(path, O_RDONLY);
+    CHECK(file >= 0);
+    CHECK(read(file, text, sizeof text - 1) > 0);
+    close(file);
+    return strrchr(text, ')')[2] == 'S';
 }
 
 #endif
