@@ -1,7 +1,9 @@
 /* No thread, no memory and no address space. It replaces libc's functions, so sanitizers cannot run it. */
-#include "probe.h"
+#include "crowd.h"
 #include <dlfcn.h>
 #include <errno.h>
+#include <limits.h>
+#include <malloc.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -17,9 +19,40 @@ int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*
 
 static atomic_long allocations, first_failure = -1, last_failure = -1;
 
-static bool must_fail(void) {
+/* Before a thread first sleeps in a lock, the library takes and frees a large block, and counts on having that much
+   again. A real allocator mostly allows that, so this one does. The credit lasts until forget_freed_block(). */
+enum { LARGE_BLOCK = 64 << 10 };
+
+static _Thread_local void *newest_block;
+static _Thread_local size_t just_freed;
+static atomic_bool spares_large_blocks;
+static atomic_int large_blocks;
+
+static void forget_freed_block(void) {
+    just_freed = 0;
+}
+
+static bool must_fail(size_t size) {
+    if (just_freed > 0 && size <= just_freed) {
+        just_freed -= size;
+        return false;
+    }
+    if (size >= LARGE_BLOCK && spares_large_blocks) {
+        large_blocks++;
+        return false;
+    }
     long number = allocations++;
     return number >= first_failure && number <= last_failure;
+}
+
+static void run_out_of_memory(void) {
+    first_failure = 0;
+    last_failure = LONG_MAX;
+}
+
+static void restore_memory(void) {
+    last_failure = -1;
+    first_failure = -1;
 }
 
 static void *out_of_memory(void) {
@@ -31,21 +64,29 @@ void *__libc_malloc(size_t);
 void *__libc_calloc(size_t, size_t);
 void *__libc_realloc(void *, size_t);
 void *__libc_memalign(size_t, size_t);
+void __libc_free(void *);
+
+void free(void *block) {
+    size_t size = malloc_usable_size(block);
+    if (block == newest_block && size >= LARGE_BLOCK) just_freed = size;
+    __libc_free(block);
+}
 
 void *malloc(size_t size) {
-    return must_fail() ? out_of_memory() : __libc_malloc(size);
+    newest_block = must_fail(size) ? out_of_memory() : __libc_malloc(size);
+    return newest_block;
 }
 
 void *calloc(size_t count, size_t size) {
-    return must_fail() ? out_of_memory() : __libc_calloc(count, size);
+    return must_fail(count * size) ? out_of_memory() : __libc_calloc(count, size);
 }
 
 void *realloc(void *old, size_t size) {
-    return must_fail() ? out_of_memory() : __libc_realloc(old, size);
+    return must_fail(size) ? out_of_memory() : __libc_realloc(old, size);
 }
 
 int posix_memalign(void **out, size_t alignment, size_t size) {
-    if (must_fail()) return ENOMEM;
+    if (must_fail(size)) return ENOMEM;
     *out = __libc_memalign(alignment, size);
     return *out ? 0 : ENOMEM;
 }
@@ -240,4 +281,133 @@ static int fill_the_address_space(void) {
 
 TEST(a_full_address_space_refuses_new_tasks_and_runs_the_accepted_ones) {
     EQUAL(in_child(fill_the_address_space), 0);
+}
+
+typedef struct {
+    pool_t *pool;
+    int depth;
+} tree_t;
+
+static void fork_tree(void *ctx) {
+    tree_t *tree = ctx;
+    tree_t subtree = {tree->pool, tree->depth - 1};
+    if (tree->depth > 0) OK(pool_fork_join(tree->pool, fork_tree, &subtree, fork_tree, &subtree));
+}
+
+/* A thread's first fork-join may set up its record, and a place in the pool for a caller from outside. */
+static int check_forks_allocate_nothing(void *pool, void **result) {
+    fork_tree(&(tree_t){pool, 1});
+    forget_freed_block();
+    long before = allocations;
+    for (int round = 0; round < 100; round++) fork_tree(&(tree_t){pool, 10});
+    EQUAL(allocations, before);
+    return echo(NULL, result);
+}
+
+static void check_forks_once_main_sleeps(void *pool) {
+    void *result;
+    EVENTUALLY(is_asleep(getpid()));
+    check_forks_allocate_nothing(pool, &result);
+}
+
+TEST(the_fork_joins_of_a_task_allocate_nothing) {
+    pool_t *pool = pool_new(1);
+    OK(pool_execute(pool, check_forks_once_main_sleeps, pool));
+    OK(pool_wait_idle(pool, POOL_FOREVER));
+    OK(pool_free(pool));
+}
+
+TEST(the_fork_joins_of_an_outside_caller_allocate_nothing) {
+    pool_t *pool = pool_new(1);
+    void *result;
+    OK(pool_pause(pool));
+    check_forks_allocate_nothing(pool, &result);
+    OK(pool_free(pool));
+}
+
+static void fork_a_meeting(pool_t *pool) {
+    barrier_t barrier = 2;
+    OK(pool_fork_join(pool, pass_barrier, &barrier, pass_barrier, &barrier));
+}
+
+static int steal_without_memory(void) {
+    pool_t *pool = pool_new(4);
+    OK(pool_prestart(pool, 4, NULL));
+    fork_a_meeting(pool);
+    forget_freed_block();
+    run_out_of_memory();
+    for (long round = scaled(200); round--;) {
+        fork_tree(&(tree_t){pool, 10});
+        fork_a_meeting(pool);
+    }
+    return pool_free(pool);
+}
+
+TEST(halves_are_stolen_and_joined_without_memory) {
+    EQUAL(in_child(steal_without_memory), 0);
+}
+
+static int jam_without_memory(void) {
+    pool_t *pool = pool_new(2);
+    gather_crowd(pool, 16);
+    run_out_of_memory();
+    open_gate(&crowd.started);
+    for (int round = 0; round < 3; round++) {
+        jam_the_lock();
+        end_stall();
+    }
+    dismiss_crowd();
+    restore_memory();
+    OK(run_on(pool, echo, NULL));
+    return pool_free(pool);
+}
+
+TEST(threads_can_sleep_in_a_lock_without_memory) {
+    EQUAL(in_child(jam_without_memory), 0);
+}
+
+static int jam_with_only_large_blocks(void) {
+    spares_large_blocks = true;
+    OK(jam_without_memory());
+    CHECK(large_blocks > 0);
+    return 0;
+}
+
+TEST(threads_can_sleep_in_a_lock_if_memory_runs_out_just_after_their_large_block) {
+    EQUAL(in_child(jam_with_only_large_blocks), 0);
+}
+
+static struct {
+    pool_t *pool;
+    gate_t started;
+    atomic_int ready, accepted, runs_and_drops;
+} rush;
+
+static void *submit_in_a_rush(void *unused) {
+    OK(run_on(rush.pool, echo, NULL));
+    rush.ready++;
+    pass_gate(&rush.started);
+    for (long round = scaled(3000); round--;) {
+        forget_freed_block();
+        rush.accepted += accepted(pool_execute_full(rush.pool, increment, &rush.runs_and_drops, increment));
+    }
+    return unused;
+}
+
+static int run_out_during_a_rush(void) {
+    pthread_t submitters[32];
+    rush.pool = pool_new(8);
+    for (size_t i = 0; i < COUNT(submitters); i++) submitters[i] = start_thread(submit_in_a_rush, NULL);
+    EVENTUALLY(rush.ready == COUNT(submitters));
+    open_gate(&rush.started);
+    EVENTUALLY(rush.accepted >= scaled(3000));
+    run_out_of_memory();
+    for (size_t i = 0; i < COUNT(submitters); i++) join_thread(submitters[i]);
+    OK(pool_free(rush.pool));
+    EQUAL(rush.runs_and_drops, 2 * rush.accepted);
+    return 0;
+}
+
+TEST(if_memory_runs_out_under_many_submitters_every_accepted_task_runs) {
+    for (int round = 0; round < 5; round++) EQUAL(in_child(run_out_during_a_rush), 0);
 }

@@ -1,5 +1,5 @@
 /* A forked child can use the pools that it inherits. */
-#include "probe.h"
+#include "crowd.h"
 #include <sys/wait.h>
 
 static void await_success(pid_t child) {
@@ -213,4 +213,54 @@ TEST(a_future_that_another_thread_had_locked_can_be_released) {
     open_gate(&enough);
     OK(join_thread(rival));
     OK(future_release(latest));
+}
+
+static void *submit_and_fork_join(void *pool) {
+    for (int round = 0; round < 50; round++) {
+        atomic_int halves = 0;
+        OK(run_on(pool, echo, NULL));
+        OK(pool_fork_join(pool, increment, &halves, increment, &halves));
+        EQUAL(halves, 2);
+    }
+    return NULL;
+}
+
+static void contend_in_child(pool_t *pool) {
+    pthread_t submitters[4];
+    gather_crowd(pool, 4);
+    open_gate(&crowd.started);
+    jam_the_lock();
+    for (size_t i = 0; i < COUNT(submitters); i++) submitters[i] = start_thread(submit_and_fork_join, pool);
+    end_stall();
+    dismiss_crowd();
+    for (size_t i = 0; i < COUNT(submitters); i++) join_thread(submitters[i]);
+    EQUAL(stats(pool).completed, 50 * COUNT(submitters));
+    OK(pool_free(pool));
+}
+
+TEST(a_child_forked_while_threads_sleep_in_a_pools_lock_can_contend_for_it) {
+    pool_t *pool = pool_new(2);
+    gather_crowd(pool, 12);
+    open_gate(&crowd.started);
+    for (long round = scaled(2); round--;) {
+        jam_the_lock();
+        IN_CHILD(contend_in_child(pool));
+        end_stall();
+    }
+    dismiss_crowd();
+    OK(pool_free(pool));
+}
+
+TEST(a_child_forked_while_threads_wake_from_a_pools_lock_can_contend_for_it) {
+    pool_t *pool = pool_new(2);
+    gather_crowd(pool, 12);
+    open_gate(&crowd.started);
+    for (long round = scaled(2); round--;) {
+        jam_the_lock();
+        crowd.should_stall = false;
+        EVENTUALLY(!crowd.is_stalled);
+        IN_CHILD(contend_in_child(pool));
+    }
+    dismiss_crowd();
+    OK(pool_free(pool));
 }
