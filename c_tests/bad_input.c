@@ -1,8 +1,17 @@
 /* Bad arguments are refused, by name, and harm nothing. */
 #include "probe.h"
 
+/* An answered question resets the last error, so that no check passes on the strength of the one before. */
+static void clear_last_error(void) {
+    future_t *promise = future_new_promise(NULL);
+    CHECK(!future_is_done(promise));
+    OK(future_release(promise));
+    OK(pool_last_error());
+}
+
 #define REFUSED(condition, words)                                                                                      \
     do {                                                                                                               \
+        clear_last_error();                                                                                            \
         CHECK(condition);                                                                                              \
         EQUAL(pool_last_error(), POOL_INVALID);                                                                        \
         if (!strstr(pool_last_message(), words)) fprintf(stderr, "message: %s\n", pool_last_message());                \

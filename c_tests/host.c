@@ -99,22 +99,20 @@ TEST(thread_settings_reach_the_workers) {
     CHECK(!sigismember(&seen.mask, SIGSEGV));
 }
 
-static int use_six_mebibytes(void *ctx, void **result) {
-    volatile char block[6 << 20];
+static int use_stack(void *bytes, void **result) {
+    volatile char block[(size_t)bytes];
     for (size_t i = sizeof block; i > 0; i -= 1024) block[i - 1] = 0;
     EQUAL(block[1023], 0);
-    return echo(ctx, result);
+    return echo(NULL, result);
 }
 
 TEST(a_task_has_as_much_stack_as_the_main_thread) {
     struct rlimit limit;
-    getrlimit(RLIMIT_STACK, &limit);
-    if (limit.rlim_cur != 8 << 20) {
-        puts("skipped: the stack limit is not the usual 8 MiB");
-        return;
-    }
+    EQUAL(getrlimit(RLIMIT_STACK, &limit), 0);
+    /* No thread can match a main thread without a limit. The C library then gives 2 MiB or more. */
+    size_t kibibytes = limit.rlim_cur == RLIM_INFINITY ? 2048 : limit.rlim_cur / 1024;
     pool_t *pool = pool_new(1);
-    OK(run_on(pool, use_six_mebibytes, NULL));
+    OK(run_on(pool, use_stack, NUMBER(kibibytes * 3 / 4 * 1024)));
     OK(pool_free(pool));
 }
 

@@ -128,7 +128,7 @@ TEST(a_pool_can_be_freed_from_its_own_task_or_drop) {
 
     for (long round = scaled(600); round--;) {
         int way = round % WAYS;
-        atomic_int gone = 0;
+        gate_t gone = 0;
         pool_config_t *config = configure(3, 3, POOL_UNBOUNDED, POOL_REJECT_ERROR);
         OK(pool_config_on_terminated(config, nothing, &gone, increment));
         pool_t *pool = build(config);
@@ -144,9 +144,9 @@ TEST(a_pool_can_be_freed_from_its_own_task_or_drop) {
             CHECK(future_cancel(future, false));
             OK(future_release(future));
             open_gate(&plug.gate);
-            EVENTUALLY(gone);
+            pass_gate(&gone);
         }
-        EVENTUALLY(gone);
+        pass_gate(&gone);
         EQUAL(relay.left, 0);
         EQUAL(pool_shutdown(pool), POOL_INVALID);
     }

@@ -74,7 +74,7 @@ static void free_pool(void *ctx, future_t *future) {
 }
 
 TEST(the_done_callback_of_a_running_task_can_free_its_pool) {
-    atomic_int gone = 0;
+    gate_t gone = 0;
     gate_t gate = 0;
     probe_t probe = {.gate = &gate};
     pool_config_t *config = configure(1, 1, 1, POOL_REJECT_ERROR);
@@ -85,7 +85,7 @@ TEST(the_done_callback_of_a_running_task_can_free_its_pool) {
     CHECK(future_cancel(future, false));
     open_gate(&gate);
     EQUAL(finish(future), POOL_CANCELLED);
-    EVENTUALLY(gone);
+    pass_gate(&gone);
 }
 
 static pool_status keep(void *slot, pool_job_t *job) {
