@@ -27,6 +27,7 @@ static _Thread_local void *newest_block;
 static _Thread_local size_t just_freed;
 static atomic_bool spares_large_blocks;
 static atomic_int large_blocks;
+static void (*_Atomic on_large_block)(void);
 
 static void forget_freed_block(void) {
     just_freed = 0;
@@ -39,6 +40,8 @@ static bool must_fail(size_t size) {
     }
     if (size >= LARGE_BLOCK && spares_large_blocks) {
         large_blocks++;
+        void (*hook)(void) = on_large_block;
+        if (hook) hook();
         return false;
     }
     long number = allocations++;
@@ -375,6 +378,51 @@ static int jam_with_only_large_blocks(void) {
 
 TEST(threads_can_sleep_in_a_lock_if_memory_runs_out_just_after_their_large_block) {
     EQUAL(in_child(jam_with_only_large_blocks), 0);
+}
+
+static atomic_bool should_hold_hog, hog_is_held, was_near_miss;
+
+/* The waiter has decided to sleep. The hog is held outside the lock, so that the waiter finds it free after all. */
+static void free_the_lock(void) {
+    if (thread_id() != crowd.members[1].id) return;
+    on_large_block = (void (*)(void))NULL;
+    should_hold_hog = true;
+    EVENTUALLY(hog_is_held);
+}
+
+static void between_calls(void) {
+    forget_freed_block();
+    if (!should_hold_hog) return;
+    if (thread_id() == crowd.members[0].id) {
+        hog_is_held = true;
+        EVENTUALLY(!should_hold_hog);
+    } else {
+        was_near_miss = true;
+        should_hold_hog = false;
+    }
+}
+
+static int jam_after_a_near_miss(void) {
+    pool_t *pool = pool_new(2);
+    gather_crowd(pool, 2);
+    crowd.before_call = between_calls;
+    spares_large_blocks = true;
+    on_large_block = free_the_lock;
+    open_gate(&crowd.started);
+    while (!was_near_miss) {
+        jam_the_lock();
+        end_stall();
+    }
+    spares_large_blocks = false;
+    run_out_of_memory();
+    jam_the_lock();
+    end_stall();
+    dismiss_crowd();
+    return pool_free(pool);
+}
+
+TEST(a_thread_that_once_nearly_slept_in_a_lock_can_sleep_there_without_memory) {
+    for (int round = 0; round < 4; round++) EQUAL(in_child(jam_after_a_near_miss), 0);
 }
 
 static struct {
