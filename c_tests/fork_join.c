@@ -532,6 +532,11 @@ TEST(recursive_loops_get_every_worker_into_a_leaf_at_once) {
     check_recursion_reaches_every_worker(by_loop, 16 * WORKERS);
 }
 
+TEST(recursive_invoke_alls_get_every_worker_into_a_leaf_at_once) {
+    check_recursion_reaches_every_worker(by_invoke_all, WORKERS);
+    check_recursion_reaches_every_worker(by_invoke_all, 16 * WORKERS);
+}
+
 /* Interrupts and stop requests */
 
 typedef struct {
