@@ -613,6 +613,16 @@ TEST(a_chunk_that_clears_an_interrupt_does_not_hide_it_from_the_loop) {
     free_sleepers(&sleepers);
 }
 
+TEST(an_interrupt_of_a_loops_caller_reaches_every_running_chunk_at_once) {
+    sleepers_t sleepers = {.pool = pool_new(2), .split = by_loop, .awake = 2};
+    future_t *future = start_sleepers(&sleepers, 2);
+    OK(pool_thread_interrupt(sleepers.caller));
+    OK(finish(future));
+    EQUAL(sleepers.status, POOL_INTERRUPTED);
+    EQUAL(sleepers.interrupted, 2);
+    free_sleepers(&sleepers);
+}
+
 TEST(each_running_chunk_has_its_own_copy_of_a_cancels_interrupt_and_stop_request) {
     sleepers_t sleepers = {.pool = pool_new(2), .split = by_loop, .awake = 2};
     future_t *future = start_sleepers(&sleepers, 2);
