@@ -92,7 +92,10 @@ pub fn parallel_for(
     let this = Loop { next, end, share, least, body, cause, stop, caller: cx.thread };
 
     let helpers = threads.min(count.div_ceil(least)).saturating_sub(1);
-    run_parts(executor, cx, (&|cx, slot| this.run_chunks(cx, slot), helpers), &this.stop)?;
+    // The caller's chunks run in the frame that the helpers' are parts of, so whatever interrupts one interrupts all.
+    cx.enter_part(Token::NONE, (cx.frame(), cx.frame().flag()), Some(&this.stop), || {
+        run_parts(executor, cx, &|cx, slot| this.run_chunks(cx, slot), helpers)
+    })?;
     match this.cause.into_inner() {
         INTERRUPTED => {
             cx.take_interrupt();
@@ -120,22 +123,16 @@ fn parallelism(executor: Executor<'_>) -> usize {
 }
 
 /// Runs `part` with the number 0 on this thread, and with others on up to `helpers` threads that are free meanwhile.
-fn run_parts(
-    executor: Executor<'_>,
-    cx: &ThreadContext,
-    (part, helpers): (&Part<'_>, usize),
-    stop: &StopSignal,
-) -> Result {
-    let own_part = || cx.enter_part(Token::NONE, (cx.frame(), cx.frame().flag()), Some(stop), || part(cx, 0));
+fn run_parts(executor: Executor<'_>, cx: &ThreadContext, part: &Part<'_>, helpers: usize) -> Result {
     let Executor::Pool(pool) = executor else {
-        let helpers = submit_helpers(executor, cx, (part, helpers), stop);
-        own_part();
+        let helpers = submit_helpers(executor, cx, part, helpers);
+        part(cx, 0);
         drop(helpers);
         return Ok(());
     };
     pool.with_fork(cx, |fork: Option<OpenFork<'_>>| match fork {
-        Some(fork) => fork.share(cx, (part, helpers), Some(stop), own_part),
-        None => own_part(),
+        Some(fork) => fork.share(cx, part, helpers, || part(cx, 0)),
+        None => part(cx, 0),
     })
 }
 
@@ -158,14 +155,14 @@ impl Drop for Helpers<'_> {
 fn submit_helpers<'a>(
     executor: Executor<'_>,
     cx: &'a ThreadContext,
-    (part, count): (&'a Part<'a>, usize),
-    stop: &'a StopSignal,
+    part: &'a Part<'a>,
+    count: usize,
 ) -> Helpers<'a> {
     let mut helpers = Helpers(cx, try_vec(count).unwrap_or_default());
     let caller = (cx.frame(), cx.frame().flag());
     for number in 1..=count.min(helpers.1.capacity()) {
         let help = move |cx: &ThreadContext, _: &mut Pointer| {
-            cx.enter_part(Token::NONE, caller, Some(stop), || part(cx, number));
+            cx.enter_part(Token::NONE, caller, None, || part(cx, number));
             0
         };
         // SAFETY: `Helpers` waits until the task has stopped, and is dropped before what the closure borrows.
@@ -201,5 +198,5 @@ pub fn fork_join(executor: Executor<'_>, cx: &ThreadContext, first: Callback, se
             second.call();
         }
     };
-    run_parts(executor, cx, (&part, 1), &StopSignal::default())
+    run_parts(executor, cx, &part, 1)
 }

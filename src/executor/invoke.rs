@@ -7,7 +7,7 @@ use crate::pool::wait::{Help, TaskWait, Until, wait, wait_for_future};
 use crate::pool::{OpenFork, Pool, SubmitOptions, Worker};
 use crate::sync::Relaxed;
 use crate::sys::memory::try_vec;
-use crate::task::{Callable, Command, Ending, Future, Listener, Outcome, Progress, RawTask};
+use crate::task::{Callable, Command, Ending, Future, Listener, Outcome, Progress, RawTask, Runnable};
 use crate::thread::{Deadline, Pointer, ThreadContext};
 use smallvec::SmallVec;
 use std::borrow::Cow;
@@ -58,13 +58,20 @@ fn run_all(
         Some((_, fork)) => unsafe { callable.wrapped(cx, move |cx, call| fork.run_beneath(cx, call)) },
         None => Ok(callable),
     })?;
-    let submitted = submit_in_time(executor, cx, &mut commands, deadline);
+    // A caller whose tasks were all taken by others might find nothing beneath them to run, so it keeps the first.
+    let worker = Worker::current(cx).filter(|_| structure.is_some() && !cx.is_interrupted());
+    let kept =
+        worker.zip(commands.first_mut()).and_then(|(worker, first)| Some((worker, worker.keep(cx, first)?)));
+    let submitted = submit_in_time(executor, cx, &mut commands[usize::from(kept.is_some())..], deadline);
     futures.extend(commands.into_iter().filter_map(Command::into_future));
 
     let result = match (submitted, structure) {
-        (Ok(()), Some((pool, fork))) => Parts { pool, fork, futures: &futures, next: 0.into() }.run(cx),
+        (Ok(()), Some((pool, fork))) => Parts { pool, fork, futures: &futures, next: 0.into() }.run(cx, kept),
         (Ok(()), None) => wait_for_each(cx, &futures, deadline),
-        (refusal, _) => refusal,
+        (refusal, _) => {
+            drop(kept);
+            refusal
+        }
     };
     stop_all(cx, &futures);
     match result {
@@ -130,11 +137,14 @@ struct Parts<'a> {
 }
 
 impl Parts<'_> {
-    fn run(&self, cx: &ThreadContext) -> Result {
+    fn run(&self, cx: &ThreadContext, kept: Option<(&Worker<'_>, Runnable)>) -> Result {
         // Idle workers find the tasks in the queues. The fork is for those who wait for the calls that this one is beneath.
         let help = |cx: &ThreadContext, _| while self.run_next(cx).unwrap_or(false) {};
         let helpers = self.futures.len().min(self.pool.parallelism()).saturating_sub(1);
-        self.fork.share(cx, (&help, helpers), None, || {
+        self.fork.share(cx, &help, helpers, || {
+            if let Some((worker, first)) = kept {
+                worker.run_kept(cx, first);
+            }
             let caller = Caller { parts: self, has_run_out: Cell::new(false) };
             let wait = |future: &Future| {
                 wait(cx, &Deadline::NEVER, &TaskWait { task: **future, until: Until::Done, help: &caller })

@@ -6,7 +6,7 @@ use super::state::Flags;
 use super::worker::Worker;
 use super::worker_set::Kind;
 use crate::error::Result;
-use crate::task::{Future, RawTask, Runnable};
+use crate::task::{Command, Future, RawTask, Runnable};
 use crate::thread::{Hook, PoolId, Role, Stack, ThreadContext};
 
 impl Worker<'_> {
@@ -74,6 +74,20 @@ impl Worker<'_> {
         self.pool.observer.note_submission(self, continuation.token());
         self.slot.shared.counters.count_unqueued();
         self.next_task.set(Some(task));
+    }
+
+    /// Accepts `command` for this worker to run with [`Worker::run_kept`], unless admission has something to decide.
+    pub fn keep(&self, cx: &ThreadContext, command: &mut Command) -> Option<Runnable> {
+        if !self.pool.has_flag(Flags::QUEUES_ALL) {
+            return None;
+        }
+        self.pool.observer.note_submissions(cx, std::slice::from_mut(command)).ok()?;
+        command.claim(cx, self.pool.queue.owner(), cx.thread)
+    }
+
+    pub fn run_kept(&self, cx: &ThreadContext, task: Runnable) {
+        self.slot.shared.counters.count_unqueued();
+        self.run_task::<false>(cx, task);
     }
 
     /// Runs `task` inside the calling code, if it is queued in this worker's pool. False if it is not, or the stack is not

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 pub struct Counters {
     /// Indexed by [`Exit`].
     exits: [AtomicU64; 4],
-    /// Continuations that the worker ran without their being queued.
+    /// Tasks that the worker ran without their being queued.
     unqueued: AtomicU64,
     is_active: AtomicBool,
 }

@@ -19,7 +19,7 @@ use crate::error::Result;
 use crate::sync::spin::pause;
 use crate::sync::table::Token;
 use crate::sync::{Relaxed, fence};
-use crate::thread::{Callback, Deadline, PoolId, Stack, StopSignal, StopSource, ThreadContext};
+use crate::thread::{Callback, Deadline, PoolId, Stack, StopSource, ThreadContext};
 use stack::{Fork, Half, Job, News};
 
 /// How often a thief looks for the owner's answer to its request, over some microseconds, before it shares for the owner.
@@ -115,7 +115,7 @@ impl<'a> Forker<'a> {
         let caller = (fork.frame(), fork.flag);
         self.stack.run_beneath(fork, || match fork.job.get() {
             Some(Job::Half(second)) => cx.enter_part(pool, caller, None, || second.call()),
-            Some(Job::Parts(run, stop)) => cx.enter_part(pool, caller, stop, || run(cx, part.number)),
+            Some(Job::Parts(run)) => cx.enter_part(pool, caller, None, || run(cx, part.number)),
             None => {}
         });
     }
@@ -283,12 +283,12 @@ pub struct OpenFork<'a> {
 
 impl OpenFork<'_> {
     /// Offers `part` to up to `helpers` other threads while `own_part` runs, and returns when all that took it have ended.
-    /// `stop` can stop those. A fork is shared only once.
+    /// A fork is shared only once.
     pub fn share<R>(
         self,
         cx: &ThreadContext,
-        (part, helpers): (&Part<'_>, usize),
-        stop: Option<&StopSignal>,
+        part: &Part<'_>,
+        helpers: usize,
         own_part: impl FnOnce() -> R,
     ) -> R {
         struct Join<'a>(OpenFork<'a>, &'a ThreadContext);
@@ -303,10 +303,7 @@ impl OpenFork<'_> {
         let _join = Join(self, cx);
         // SAFETY: `_join` waits until no other thread uses the fork or what it borrows.
         let news = unsafe {
-            let job = Job::Parts(
-                std::mem::transmute::<&Part<'_>, &Part<'static>>(part),
-                std::mem::transmute::<Option<&StopSignal>, Option<&StopSignal>>(stop),
-            );
+            let job = Job::Parts(std::mem::transmute::<&Part<'_>, &Part<'static>>(part));
             self.forker.stack.publish(self.fork, job, helpers)
         };
         self.forker.announce(cx, news);

@@ -13,7 +13,7 @@
 use crate::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32};
 use crate::sync::{AcqRel, Acquire, Mutex, Relaxed, Release, fence};
 use crate::sys::sanitizer;
-use crate::thread::{Callback, Frame, InterruptFlag, StopSignal, ThreadContext};
+use crate::thread::{Callback, Frame, InterruptFlag, ThreadContext};
 use crossbeam_utils::CachePadded;
 use std::cell::{Cell, UnsafeCell};
 use std::mem::MaybeUninit;
@@ -32,8 +32,8 @@ pub type Part<'a> = dyn Fn(&ThreadContext, usize) + Sync + 'a;
 #[derive(Clone, Copy)]
 pub enum Job {
     Half(Callback),
-    /// Both are really borrowed, until the fork has finished.
-    Parts(&'static Part<'static>, Option<&'static StopSignal>),
+    /// It is really borrowed, until the fork has finished.
+    Parts(&'static Part<'static>),
 }
 
 /// A structured call that other threads may take parts of. It lives on its caller's stack until all of those have ended.
