@@ -76,9 +76,9 @@ impl Worker<'_> {
         self.next_task.set(Some(task));
     }
 
-    /// Accepts `command` for this worker to run with [`Worker::run_kept`], unless admission has something to decide.
+    /// Accepts `command` for this worker to run with [`Worker::run_kept`], unless the pool is shut down. It needs no room.
     pub fn keep(&self, cx: &ThreadContext, command: &mut Command) -> Option<Runnable> {
-        if !self.pool.has_flag(Flags::QUEUES_ALL) {
+        if self.pool.is_shut_down() {
             return None;
         }
         self.pool.observer.note_submissions(cx, std::slice::from_mut(command)).ok()?;
