@@ -101,7 +101,7 @@ static void invite_and_meet(void *missing) {
 }
 
 TEST(tasks_that_meet_all_start_whatever_the_workers_were_doing) {
-    /* A flood of empty tasks leaves some workers dozing, and a pause leaves them spinning or asleep. */
+    /* A flood of empty tasks leaves some workers searching, and a pause leaves them spinning or asleep. */
     enum { FLOOD, PAUSE, NO_PRELUDE, PRELUDES };
 
     for (int workers = 2; workers <= 16; workers *= 2) {

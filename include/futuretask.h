@@ -609,7 +609,8 @@ pool_status pool_submit_batch(struct pool_t *pool,
 
 /**
  * Runs `count` tasks, and blocks until all are done or the time is up; then it cancels and interrupts the
- * unfinished ones. A worker that waits without limit makes a structured call of it: see pool_fork_join().
+ * unfinished ones. A worker that waits without limit runs the queued ones, and helps with what the others
+ * fork. It sees an interrupt only between those.
  *
  * It returns only when no task is running any more, however long that takes. Unless the status is
  * POOL_INVALID, every `drop_ctx` has been called by then. `futures` is NULL or has room for `count`, which the
@@ -823,7 +824,7 @@ void pool_small_free(void *block);
 
 /**
  * In a task: whether it has been cancelled, or its pool stopped by pool_shutdown_now(). This never clears.
- * False outside a task.
+ * A half or a chunk has its caller's answer, and a chunk also stops when another fails. False in any other code.
  */
 bool pool_stop_requested(void);
 
@@ -1278,8 +1279,8 @@ pool_status pool_group_free(struct pool_group_t *group);
 
 /**
  * Calls each once, at the same time if a worker is free, and blocks until both have returned. It allocates nothing,
- * needs no room in the pool, and works on a paused or shut-down one. Neither half is a counted task, and each has its
- * own copy of the caller's interrupt flag.
+ * needs no room in the pool, and works on a paused or shut-down one. Neither half is a counted task, and each sees the
+ * caller's interrupts in a flag of its own.
  *
  * This and the loops below are structured calls. While the caller waits it runs only parts of the structured calls
  * beneath its own, so recursion keeps every worker busy, and the caller may hold a lock that those parts do not take.
@@ -1325,10 +1326,11 @@ pool_status pool_parallel_for_slots(struct pool_t *pool,
 /**
  * As pool_parallel_for(), for a result that is the same on every run, pool and machine, also in floating point.
  *
- * The `size` bytes at `value` hold the identity, such as 0 for a sum. The range is cut into at most 1024 blocks of
- * whole `grain`s, in a way that depends only on these arguments. `fold` gets each block with a bytewise copy of the
- * identity, aligned to 64. This thread then combines those from left to right, and the result replaces `*value`.
- * After any status but POOL_OK, `combine` has not been called and `*value` is as it was.
+ * The `size` bytes at `value` hold the identity, such as 0 for a sum; it is not a starting value. The range is cut
+ * into at most 1024 blocks of whole `grain`s (0 means 1), in a way that depends only on the range, `grain` and `size`.
+ * `fold` gets each block with a bytewise copy of the identity, aligned to 64. This thread then combines those from
+ * left to right, and the result replaces `*value`. After any status but POOL_OK, `combine` has not been called and
+ * `*value` is as it was.
  */
 pool_status pool_parallel_reduce(struct pool_t *pool,
                                  size_t begin,

@@ -104,7 +104,7 @@ impl<T> Out<T> {
 /// Gives the caller the error code of a group or a loop, and fails unless that is 0.
 pub fn report(out: &Out<c_int>, error: c_int) -> Result {
     out.set(error);
-    if error == 0 { Ok(()) } else { Err(error!(Failed, "a task failed with error {i}", error)) }
+    if error == 0 { Ok(()) } else { Err(error!(Failed, "a task or chunk failed with error {i}", error)) }
 }
 
 pub unsafe fn slice<'a, T>(first: *const T, count: usize, name: Template) -> Result<&'a [T]> {

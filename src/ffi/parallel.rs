@@ -29,8 +29,8 @@ pub type pool_combine =
     Option<unsafe extern "C" fn(ctx: *mut c_void, left: *mut c_void, right: *const c_void)>;
 
 /// Calls each once, at the same time if a worker is free, and blocks until both have returned. It allocates nothing,
-/// needs no room in the pool, and works on a paused or shut-down one. Neither half is a counted task, and each has its
-/// own copy of the caller's interrupt flag.
+/// needs no room in the pool, and works on a paused or shut-down one. Neither half is a counted task, and each sees the
+/// caller's interrupts in a flag of its own.
 ///
 /// This and the loops below are structured calls. While the caller waits it runs only parts of the structured calls
 /// beneath its own, so recursion keeps every worker busy, and the caller may hold a lock that those parts do not take.
@@ -128,10 +128,11 @@ pub unsafe extern "C" fn pool_parallel_for_slots(
 
 /// As pool_parallel_for(), for a result that is the same on every run, pool and machine, also in floating point.
 ///
-/// The `size` bytes at `value` hold the identity, such as 0 for a sum. The range is cut into at most 1024 blocks of
-/// whole `grain`s, in a way that depends only on these arguments. `fold` gets each block with a bytewise copy of the
-/// identity, aligned to 64. This thread then combines those from left to right, and the result replaces `*value`.
-/// After any status but POOL_OK, `combine` has not been called and `*value` is as it was.
+/// The `size` bytes at `value` hold the identity, such as 0 for a sum; it is not a starting value. The range is cut
+/// into at most 1024 blocks of whole `grain`s (0 means 1), in a way that depends only on the range, `grain` and `size`.
+/// `fold` gets each block with a bytewise copy of the identity, aligned to 64. This thread then combines those from
+/// left to right, and the result replaces `*value`. After any status but POOL_OK, `combine` has not been called and
+/// `*value` is as it was.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_parallel_reduce(
     pool: *mut pool_t,

@@ -201,7 +201,8 @@ pub unsafe extern "C" fn pool_submit_batch(
 }
 
 /// Runs `count` tasks, and blocks until all are done or the time is up; then it cancels and interrupts the
-/// unfinished ones. A worker that waits without limit makes a structured call of it: see pool_fork_join().
+/// unfinished ones. A worker that waits without limit runs the queued ones, and helps with what the others
+/// fork. It sees an interrupt only between those.
 ///
 /// It returns only when no task is running any more, however long that takes. Unless the status is
 /// POOL_INVALID, every `drop_ctx` has been called by then. `futures` is NULL or has room for `count`, which the

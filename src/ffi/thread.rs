@@ -10,7 +10,7 @@ use crate::thread::{Callback, ThreadContext};
 use std::ffi::{c_int, c_void};
 
 /// In a task: whether it has been cancelled, or its pool stopped by pool_shutdown_now(). This never clears.
-/// False outside a task.
+/// A half or a chunk has its caller's answer, and a chunk also stops when another fails. False in any other code.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_stop_requested() -> bool {
     ThreadContext::with(ThreadContext::stop_requested)

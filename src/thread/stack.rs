@@ -58,7 +58,7 @@ impl ThreadContext {
         let here = stack_pointer();
         if (bounds.lowest.get()..bounds.floor.get()).contains(&here) {
             let left = here - bounds.lowest.get();
-            return Err(error!(NoResources, "tasks are nested too deeply: {} bytes of stack are left", left));
+            return Err(error!(NoResources, "work is nested too deeply: {} bytes of stack are left", left));
         }
         let is_own = here.wrapping_sub(bounds.floor.get()) < bounds.span.get();
         Ok(if is_own { Stack::Own } else { Stack::Foreign })
