@@ -282,6 +282,8 @@ impl Queue {
                 std::mem::replace(&mut head.last_taker, cx.thread.index()) == cx.thread.index();
             let reader = head.readers[level].as_mut()?;
             let step = reader.advance()?;
+            // The count goes first. A worker that finds an entry counted but none watched neither takes it nor sleeps.
+            add(&self.front.consumed, u64::from(step.is_ok()));
             self.watch(reader);
             let entry = match step {
                 Ok(entry) => entry,
@@ -291,7 +293,6 @@ impl Queue {
                     continue;
                 }
             };
-            add(&self.front.consumed, 1);
             let Some(task) = entry.task() else {
                 self.count_popped(is_busy);
                 drop(head);
