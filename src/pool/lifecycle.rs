@@ -11,6 +11,7 @@ use crate::sync::fence;
 use crate::task::{Command, Exit, RawTask, Runnable};
 use crate::thread::{Deadline, PoolId, Role, ThreadContext};
 use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Called once the pool takes no more calls.
 pub type OnClosed = Option<fn(&ThreadContext, PoolId)>;
@@ -166,7 +167,8 @@ impl Pool {
     #[cold]
     pub(super) fn terminate(&self, cx: &ThreadContext) {
         if let Some(hook) = &self.fixed.on_terminated {
-            cx.enter(self.scope(Role::Cleanup), || hook(()));
+            // No other thread would finish the termination after a panic.
+            let _ = catch_unwind(AssertUnwindSafe(|| cx.enter(self.scope(Role::Cleanup), || hook(()))));
         }
         for queue in self.queues() {
             queue.owner().unregister();

@@ -3,23 +3,35 @@
 use super::Pool;
 use super::queue::Queue;
 use super::state::Flags;
+use super::stats::Counters;
 use super::worker::Worker;
 use super::worker_set::Kind;
 use crate::error::Result;
-use crate::task::{Command, Future, RawTask, Runnable};
+use crate::task::{Command, Exit, Future, RawTask, Runnable};
 use crate::thread::{Hook, PoolId, Role, Stack, ThreadContext};
+
+/// Counts the task in hand if a panic cancels it.
+struct Unwinding<'a>(&'a Counters);
+
+impl Drop for Unwinding<'_> {
+    fn drop(&mut self) {
+        self.0.count(Exit::Cancelled);
+    }
+}
 
 impl Worker<'_> {
     /// A task is outermost unless the worker runs it inside another task's wait.
     #[inline(always)]
     pub(super) fn run_task<const IS_OUTERMOST: bool>(&self, cx: &ThreadContext, task: Runnable) {
         let (pool, counters) = (self.pool, &self.slot.shared.counters);
+        let unwinding = Unwinding(counters);
         let stays_active = !IS_OUTERMOST && counters.is_active();
         let mut stopwatch = pool.observer.start_task(self, task.task());
         counters.set_active(true);
         self.run_task_hook(cx, &pool.fixed.before, ());
 
         let completing = task.run(cx, pool.task_scope(Role::Task), pool.failure_hook(), || stopwatch = None);
+        std::mem::forget(unwinding);
         let outcome = (completing.exit, completing.error);
         counters.count(completing.exit);
         counters.set_active(stays_active);

@@ -11,7 +11,7 @@ use super::state::{Change, Flags, PoolState};
 use super::worker_set::Kind;
 use crate::sync::spin::{Spinner, pause};
 use crate::sync::{fence, now};
-use crate::task::{Command, Exit, OwnerId, RawTask, Runnable};
+use crate::task::{Command, OwnerId, RawTask, Runnable};
 use crate::thread::{PoolId, ThreadContext};
 use std::cell::{Cell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -180,11 +180,7 @@ impl<'a> Worker<'a> {
             if let Ok(result) = catch_unwind(AssertUnwindSafe(&run)) {
                 return result;
             }
-            let counters = &self.slot.shared.counters;
-            if counters.is_active() {
-                counters.count(Exit::Cancelled);
-                counters.set_active(false);
-            }
+            self.slot.shared.counters.set_active(false);
         }
     }
 

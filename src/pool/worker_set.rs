@@ -10,6 +10,7 @@ use crate::sync::{JoinHandle, ShortGuard, spawn};
 use crate::task::Command;
 use crate::thread::{Hook, Preallocated, Role, Thread, ThreadContext};
 use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 #[derive(Default)]
 pub struct WorkerSet {
@@ -205,7 +206,9 @@ impl Pool {
 impl Worker<'_> {
     /// Runs a start or stop hook, for which the thread has been counted among `in_hooks`. Returns with the lock.
     pub(super) fn run_thread_hook<'a>(&'a self, cx: &'a ThreadContext, hook: &Hook<usize>) -> Change<'a> {
-        cx.enter(self.pool.scope(Role::Guest), || hook(self.index().unwrap_or(usize::MAX)));
+        let run = || cx.enter(self.pool.scope(Role::Guest), || hook(self.index().unwrap_or(usize::MAX)));
+        // A panic that ended the thread would leave it counted, and the pool could never terminate.
+        let _ = catch_unwind(AssertUnwindSafe(run));
         let mut state = self.pool.change(cx);
         state.workers.in_hooks -= 1;
         state
