@@ -23,6 +23,8 @@ pub struct Parker {
 impl Parker {
     /// Sleeps until notified, or until the clock reaches `deadline`. Returns when that was.
     pub fn park(&self, deadline: Option<u64>) -> u64 {
+        #[cfg(loom)]
+        let deadline = deadline.filter(super::model::will_come);
         let mut notified_at = self.notified_at.lock().unwrap_or_else(PoisonError::into_inner);
         *notified_at = 0;
         if self.state.compare_exchange(AWAKE, ASLEEP, Acquire, Acquire).is_ok() {
