@@ -13,7 +13,7 @@
 //! published, and the fence that followed it. If any worker stops searching, to sleep or as the last searcher, with a later
 //! fence, it sees the work, and searches on or notifies. If none does, the notifier's read saw the counts as they stay: a
 //! searcher, which will look; or none, and it woke a sleeper; or no sleeper either. So while there is work and a sleeper,
-//! there is a searcher or one is being woken. `models.rs` checks this with loom.
+//! there is a searcher or one is being woken. `idle_models.rs` checks this with loom.
 #![allow(unsafe_code)]
 
 use crate::error::Result;

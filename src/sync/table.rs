@@ -191,3 +191,7 @@ impl<T: Send + Sync> Drop for Pinned<T> {
         }
     }
 }
+
+#[cfg(all(test, loom))]
+#[path = "table_models.rs"]
+mod models;

@@ -8,6 +8,9 @@
 mod fifo;
 mod priority;
 
+#[cfg(all(test, loom))]
+mod models;
+
 pub use fifo::LooseBlock;
 
 use crate::error::{Result, error};
