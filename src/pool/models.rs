@@ -1,5 +1,6 @@
 //! Loom models of a whole pool's races.
 
+use super::queue::LooseBlock;
 use super::wait::{Until, wait_for_future};
 use super::{Config, Pool, Rejection, SubmitOptions};
 use crate::error::{Result, Status};
@@ -16,19 +17,24 @@ pub fn pool(threads: usize, adjust: impl FnOnce(&mut Config)) -> Pool {
     ThreadContext::with(|cx| Pool::new(cx, Token::new(1, 0), config)).unwrap()
 }
 
-/// Its worker is on its way to sleep.
-pub fn started_pool() -> Pool {
-    unexplored(|| pool(1, |config| config.fixed.prestarts = true))
+/// Its workers are on their way to sleep. Its queue has a block, so that a submission takes the fast way.
+pub fn started_pool(threads: usize) -> Pool {
+    unexplored(|| {
+        let pool = pool(threads, |config| config.fixed.prestarts = true);
+        let block = ThreadContext::with(LooseBlock::new).unwrap();
+        pool.queue.add_block(&mut pool.state.lock().tail, 0, block);
+        pool
+    })
 }
 
 pub fn sleeping_pool(threads: usize) -> Pool {
+    let pool = started_pool(threads);
     unexplored(|| {
-        let pool = pool(threads, |config| config.fixed.prestarts = true);
         while pool.idle().len() < threads {
             crate::sync::yield_now();
         }
-        pool
-    })
+    });
+    pool
 }
 
 pub fn callable(mut body: impl FnMut() + Send + 'static) -> Callable {
@@ -83,7 +89,7 @@ pub fn tear_down(pool: &Pool) {
 #[test]
 fn a_task_that_comes_while_the_worker_falls_asleep_is_run() {
     check(2, || {
-        let (pool, runs) = (started_pool(), Plain::default());
+        let (pool, runs) = (started_pool(1), Plain::default());
         assert!(get(&submit(&pool, counting(&runs)).unwrap()));
         assert_eq!(runs.get(), 1);
         tear_down(&pool);
@@ -104,9 +110,10 @@ fn a_second_worker_is_woken_for_a_second_task() {
 
 /// `close` races with a submission, which starts the first worker or finds it there.
 fn submit_against(close: fn(&Pool, &ThreadContext), may_cancel: bool) {
-    for prestarts in [false, true] {
+    for has_worker in [false, true] {
         check(2, move || {
-            let (pool, runs) = (pool(1, |config| config.fixed.prestarts = prestarts), Plain::default());
+            let pool = if has_worker { started_pool(1) } else { pool(1, |_| ()) };
+            let runs = Plain::default();
             let (for_submitter, body) = (pool.clone(), counting(&runs));
             let submitter = in_parallel(move || submit(&for_submitter, body).map(|task| get(&task)));
             ThreadContext::with(|cx| {
@@ -141,7 +148,7 @@ fn a_submission_against_free_is_run_or_refused() {
 #[test]
 fn free_waits_for_what_a_task_submits() {
     check(2, || {
-        let (pool, runs) = (started_pool(), Plain::default());
+        let (pool, runs) = (started_pool(1), Plain::default());
         let (inner, counted) = (pool.clone(), runs.clone());
         submit(&pool, move || drop(submit(&inner, counting(&counted)).unwrap())).unwrap();
         free(&pool);
@@ -152,7 +159,7 @@ fn free_waits_for_what_a_task_submits() {
 #[test]
 fn cancelling_a_queued_task_against_its_worker_and_free() {
     check(1, || {
-        let pool = started_pool();
+        let pool = started_pool(1);
         let task = submit(&pool, || ()).unwrap();
         let canceller = in_parallel(move || ThreadContext::with(|cx| task.end(cx, Ending::Cancelled)));
         free(&pool);
@@ -162,7 +169,7 @@ fn cancelling_a_queued_task_against_its_worker_and_free() {
 
 #[test]
 fn a_task_in_the_local_queue_of_a_busy_worker_is_stolen() {
-    check(1, || {
+    check(2, || {
         let pool = sleeping_pool(2);
         let inner = pool.clone();
         let parent = move || {
@@ -179,7 +186,7 @@ fn a_task_in_the_local_queue_of_a_busy_worker_is_stolen() {
 
 #[test]
 fn a_worker_taking_back_its_subtask_against_a_thief_runs_it_once() {
-    check(1, || {
+    check(2, || {
         let pool = sleeping_pool(2);
         let inner = pool.clone();
         let parent = move || {
@@ -205,6 +212,8 @@ fn a_local_push_against_shutdown_now_strands_no_task() {
             has_started.wait();
             ThreadContext::with(|cx| pool.shutdown_now(cx));
         });
+        // This comes first, since `free` would cancel a task that was left behind.
+        unexplored(|| ThreadContext::with(|cx| pool.await_termination(cx, i64::MAX))).unwrap();
         tear_down(&pool);
     });
 }

@@ -62,11 +62,16 @@ impl Victim {
             if let Some(epoch) = victim.stack.request(None) {
                 await_sharing(&victim.stack, epoch);
             }
-            let Some(part) = victim.stack.steal(None) else { return false };
-            let forker = Forker { stack: &ForkStack::default(), pool: &victim.pool };
-            ThreadContext::with(|cx| forker.run_part(cx, part));
-            true
+            victim.run_a_half()
         })
+    }
+
+    /// False if none is shared.
+    fn run_a_half(&self) -> bool {
+        let Some(part) = self.stack.steal(None) else { return false };
+        let forker = Forker { stack: &ForkStack::default(), pool: &self.pool };
+        ThreadContext::with(|cx| forker.run_part(cx, part));
+        true
     }
 }
 
@@ -108,6 +113,26 @@ fn halves_run_once_against_two_thieves() {
     });
 }
 
+/// The late thief's fence may have come before the newer request, so the owner need not have seen that.
+#[test]
+fn a_late_thief_does_not_force_a_newer_request() {
+    check(3, || {
+        let victim = Victim::new(Mode::Private);
+        let epoch = victim.stack.request(None).unwrap();
+        victim.fork_checked(|| ());
+        let (for_late_thief, for_requester) = (victim.clone(), victim.clone());
+        let late_thief = in_parallel(move || {
+            for_late_thief.stack.force(epoch);
+            for_late_thief.run_a_half()
+        });
+        let requester = in_parallel(move || for_requester.stack.request(None));
+        victim.fork_checked(|| ());
+        late_thief();
+        requester();
+        assert!(victim.stack.steal(None).is_none());
+    });
+}
+
 #[test]
 fn a_thief_shares_for_an_owner_that_is_in_a_long_call() {
     check(3, || {
@@ -141,7 +166,7 @@ fn fork_for_a_thief(pool: &Pool, mode: Mode, second: impl Fn()) {
 fn a_sleeping_worker_is_woken_for_a_half_and_wakes_its_caller() {
     for mode in [Mode::Shared, Mode::Private] {
         check(1, move || {
-            let (pool, runs) = (started_pool(), Plain::default());
+            let (pool, runs) = (started_pool(1), Plain::default());
             fork_for_a_thief(&pool, mode, || _ = runs.add());
             assert_eq!(runs.get(), 1);
             tear_down(&pool);
@@ -153,7 +178,7 @@ fn a_sleeping_worker_is_woken_for_a_half_and_wakes_its_caller() {
 fn a_waiting_caller_is_woken_for_a_half_beneath_its_own() {
     for mode in [Mode::Shared, Mode::Private] {
         check(1, move || {
-            let (pool, runs) = (started_pool(), Plain::default());
+            let (pool, runs) = (started_pool(1), Plain::default());
             fork_for_a_thief(&pool, Mode::Shared, || fork_for_a_thief(&pool, mode, || _ = runs.add()));
             assert_eq!(runs.get(), 1);
             tear_down(&pool);

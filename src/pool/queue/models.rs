@@ -120,6 +120,22 @@ fn an_entry_that_is_counted_can_be_popped() {
     });
 }
 
+/// A worker that found an entry counted but not watched would neither take it nor sleep.
+#[test]
+fn the_last_entry_is_no_longer_counted_once_it_is_no_longer_watched() {
+    check(4, || {
+        let (logged, mut tail) = Logged::open();
+        logged.push(&mut tail, 0, Form::Bare);
+        let for_watcher = logged.clone();
+        let watcher = in_parallel(move || {
+            let queue = &for_watcher.queue;
+            assert!(queue.seems_to_have_entries() || !queue.has_entries());
+        });
+        assert!(logged.run_next());
+        watcher();
+    });
+}
+
 #[test]
 fn two_takers_share_the_entries_while_a_spent_block_is_reused() {
     check(4, || {
