@@ -5,6 +5,8 @@
 
 // The models use only part of the code.
 #![cfg_attr(loom, allow(dead_code, unused_imports, unused_macros))]
+// The models shrink some constants to 0 or 1.
+#![cfg_attr(loom, allow(clippy::modulo_one, clippy::reversed_empty_ranges))]
 
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("handles are 64-bit tokens, so futuretask needs a 64-bit target");
