@@ -6,6 +6,7 @@ use crate::thread::UserBlock;
 use std::ffi::c_void;
 
 /// The size of a block from pool_small_alloc().
+#[allow(dead_code, reason = "it is for the header")]
 pub const POOL_SMALL_SIZE: usize = 48;
 
 const _: () = assert!(POOL_SMALL_SIZE == UserBlock::SIZE);

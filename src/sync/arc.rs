@@ -15,6 +15,10 @@ struct Annotated<T>(T);
 impl<T> Drop for Annotated<T> {
     fn drop(&mut self) {
         sanitizer::acquire(self);
+        // Where this library is instrumented too, the sanitizer sees each release of the count, which comes just before the
+        // value, but not the fence by which triomphe acquires them.
+        let count = std::ptr::from_ref(self).wrapping_byte_sub(align_of::<T>().max(size_of::<usize>()));
+        sanitizer::acquire_at(count.cast());
     }
 }
 

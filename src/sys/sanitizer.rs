@@ -30,13 +30,19 @@ pub fn acquire<T>(object: &T) {
     notify(&ACQUIRE, object);
 }
 
+/// As [`acquire`], for an object that only its address names.
+#[inline]
+pub fn acquire_at(address: *const c_void) {
+    notify(&ACQUIRE, address);
+}
+
 #[inline]
 pub fn release<T>(object: &T) {
     notify(&RELEASE, object);
 }
 
 #[inline]
-fn notify<T>(function: &AtomicPtr<c_void>, object: &T) {
+fn notify<T>(function: &AtomicPtr<c_void>, object: *const T) {
     #[cold]
     #[inline(never)]
     extern "C" fn call(function: *mut c_void, address: *const c_void) {
@@ -45,6 +51,6 @@ fn notify<T>(function: &AtomicPtr<c_void>, object: &T) {
     }
     let function = function.load(Relaxed);
     if !function.is_null() {
-        call(function, std::ptr::from_ref(object).cast());
+        call(function, object.cast());
     }
 }
