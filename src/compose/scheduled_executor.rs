@@ -31,7 +31,7 @@ struct Shared {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
+enum Acceptance {
     #[default]
     Open,
     /// The pool is being freed: new timers are accepted, and cancelled unless they are due.
@@ -43,7 +43,7 @@ enum Stage {
 #[derive(Default)]
 struct State {
     queue: DelayQueue,
-    stage: Stage,
+    acceptance: Acceptance,
     /// What its tasks name, once the thread has started.
     owner: Option<OwnerId>,
     timers_set: u64,
@@ -62,7 +62,7 @@ impl ScheduledExecutor {
             })
         })?;
         if shared.pool.is_shut_down() {
-            shared.state.lock().stage = Stage::Closed;
+            shared.state.lock().acceptance = Acceptance::Closed;
         }
         Ok(ScheduledExecutor { pool: shared.pool.clone(), timers: Timers(shared) })
     }
@@ -79,7 +79,7 @@ impl ScheduledExecutor {
         let (state, mut timer) = self.timers.prepare(Token::NONE, delay, Action::Run(repeat))?;
         let mut command = Command::new(cx, || callable)?;
         timer.task = command.token(cx)?;
-        let is_too_late = state.stage == Stage::Freeing && (delay > 0 || repeat != Repeat::Never);
+        let is_too_late = state.acceptance == Acceptance::Freeing && (delay > 0 || repeat != Repeat::Never);
         if is_too_late {
             drop(state);
             command.future(cx)?.end(cx, Ending::Cancelled);
@@ -99,13 +99,13 @@ impl ScheduledExecutor {
 
     /// Periodic tasks are cancelled. Delayed ones still run at their time.
     pub fn shutdown(&self, cx: &ThreadContext) {
-        self.timers.close(Stage::Closed, |timer| timer.action != Action::Run(Repeat::Never));
+        self.timers.close(Acceptance::Closed, |timer| timer.action != Action::Run(Repeat::Never));
         self.pool.shutdown(cx);
         self.timers.clear_dropped(cx, None);
     }
 
     pub fn shutdown_now(&self, cx: &ThreadContext) {
-        self.timers.close(Stage::Closed, |_| true);
+        self.timers.close(Acceptance::Closed, |_| true);
         self.pool.shutdown_now(cx);
         self.timers.clear_dropped(cx, None);
     }
@@ -113,7 +113,7 @@ impl ScheduledExecutor {
     /// Delayed tasks follow the queued ones. Periodic ones are cancelled.
     pub fn drain(&self, cx: &ThreadContext, mut take: impl FnMut(Command)) -> Result {
         self.timers.0.state.lock().is_draining = true;
-        self.timers.close(Stage::Closed, |_| true);
+        self.timers.close(Acceptance::Closed, |_| true);
         let result = self.pool.drain(cx, &mut take);
         self.timers.clear_dropped(cx, Some(&mut take));
         result
@@ -121,8 +121,9 @@ impl ScheduledExecutor {
 
     pub fn free(&self, cx: &ThreadContext, on_closed: OnClosed) -> Result {
         let time = now();
-        self.timers
-            .close(Stage::Freeing, |timer| timer.action != Action::Run(Repeat::Never) || timer.due > time);
+        self.timers.close(Acceptance::Freeing, |timer| {
+            timer.action != Action::Run(Repeat::Never) || timer.due > time
+        });
         self.timers.clear_dropped(cx, None);
         self.pool.free(cx, on_closed)
     }
@@ -133,7 +134,7 @@ impl ScheduledExecutor {
         let shared = &self.timers.0;
         let mut thread = shared.thread.lock();
         let mut state = shared.state.lock();
-        state.stage = Stage::Ended;
+        state.acceptance = Acceptance::Ended;
         let running = state.owner.zip(thread.take());
         drop(state);
         drop(thread);
@@ -151,7 +152,7 @@ impl Timers {
         let due = now().saturating_add(delay.max(0) as u64);
         loop {
             let mut state = self.0.state.lock();
-            if state.stage >= Stage::Closed {
+            if state.acceptance >= Acceptance::Closed {
                 return Err(error!(Shutdown, "the pool has been shut down"));
             }
             if state.owner.is_some() {
@@ -168,7 +169,7 @@ impl Timers {
     #[cold]
     fn start_thread(&self) -> Result {
         let mut thread = self.0.thread.lock();
-        if thread.is_some() || self.0.state.lock().stage == Stage::Ended {
+        if thread.is_some() || self.0.state.lock().acceptance == Acceptance::Ended {
             return Ok(());
         }
         let owner = OwnerId::register(Token::NONE, |_| Ok(self.clone()))?;
@@ -216,9 +217,9 @@ impl Timers {
     }
 
     /// The timer thread helps to cancel what is dropped, in case the callback of one task waits for another.
-    fn close(&self, stage: Stage, is_unwanted: impl Fn(&Timer) -> bool) {
+    fn close(&self, acceptance: Acceptance, is_unwanted: impl Fn(&Timer) -> bool) {
         let mut state = self.0.state.lock();
-        state.stage = state.stage.max(stage);
+        state.acceptance = state.acceptance.max(acceptance);
         state.queue.bring_forward(|timer| timer.action != Action::Cancel && is_unwanted(timer));
         drop(state);
         self.0.changed.notify_all();
@@ -255,7 +256,7 @@ impl Timers {
         loop {
             let mut state = self.0.state.lock();
             let (time, next_due) = (now(), state.queue.next_due());
-            if state.stage == Stage::Ended {
+            if state.acceptance == Acceptance::Ended {
                 return;
             }
             let is_for_the_drain = state.is_draining && next_due == DROPPED;
@@ -273,7 +274,7 @@ impl Timers {
             let deadline = Deadline::after(pause.min(i64::MAX as u64) as i64).ignoring_interrupts();
             let _is_due = self.0.changed.wait_for(cx, &deadline, || {
                 let state = self.0.state.lock();
-                (state.stage == Stage::Ended || state.queue.next_due() != next_due).then_some(())
+                (state.acceptance == Acceptance::Ended || state.queue.next_due() != next_due).then_some(())
             });
         }
     }
@@ -359,7 +360,7 @@ impl PeriodicRun {
         let Shared { pool, state, .. } = &*self.timers.0;
         task.stop_awaiting(cx);
         let mut command = Command::again(&task);
-        let is_open = state.lock().stage == Stage::Open;
+        let is_open = state.lock().acceptance == Acceptance::Open;
         let runnable = if is_open { command.claim(cx, OwnerId::NONE, cx.thread) } else { None };
         let has_run = runnable
             .is_some_and(|task| task.run_and_reset(cx, pool.task_scope(Role::Task), pool.failure_hook()));
@@ -370,7 +371,7 @@ impl PeriodicRun {
             _ => unreachable!("only periodic tasks have runs"),
         };
         let state = state.lock();
-        if has_run && state.stage == Stage::Open {
+        if has_run && state.acceptance == Acceptance::Open {
             self.timers.enqueue(state, Timer { due, ..self.timer }, &mut command);
         } else {
             drop(state);

@@ -142,7 +142,7 @@ pub unsafe extern "C" fn pool_execute_future(pool: *mut pool_t, future: *mut fut
         let result = executor.execute(cx, &mut command, &SubmitOptions::USUAL);
         match result {
             Ok(()) => command.release(cx),
-            Err(_) => command.take_back(cx),
+            Err(_) => command.undo_hand_over(cx),
         }
         result
     })

@@ -291,7 +291,7 @@ impl Owner for QueueOwner {
     fn withdraw(&self, cx: &ThreadContext, exit: Option<Exit>) {
         let local = self.worker.and_then(|index| self.pool.workers.get(index));
         local.map_or(&self.pool.queue, |slot| &slot.shared.queue).withdraw(exit);
-        self.pool.after_removal(cx);
+        self.pool.notify_of_room(cx);
     }
 
     fn demand(&self, cx: &ThreadContext, task: RawTask) {

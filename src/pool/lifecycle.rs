@@ -70,7 +70,7 @@ impl Pool {
 
     /// Tells those whom it concerns that a task has left a queue, or that a thread has become free.
     #[inline(never)]
-    pub(super) fn after_removal(&self, cx: &ThreadContext) {
+    pub(super) fn notify_of_room(&self, cx: &ThreadContext) {
         fence::full();
         let flags = self.flags.load();
         if flags.any(Flags::IS_BOUNDED) && self.room.has_waiters() {

@@ -56,7 +56,7 @@ use crossbeam_utils::CachePadded;
 use idle::{Idle, OwnedIdle};
 use observe::Observer;
 use queue::Queue;
-use slots::Slots;
+use slots::WorkerSlots;
 use spare::Spares;
 use state::{Flags, Guarded, SharedFlags};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
@@ -82,9 +82,9 @@ pub struct ThreadPoolExecutor {
     state: CachePadded<ShortLock<Guarded>>,
     queue: Queue,
     idle: OwnedIdle,
-    workers: Slots,
+    workers: WorkerSlots,
     /// The slots of spares, and of callers from outside that are in a structured call.
-    guests: Slots,
+    guests: WorkerSlots,
     spares: CachePadded<Spares>,
     observer: Observer,
     /// The pool may have become idle, or an attempt to start a thread has ended.
@@ -154,8 +154,8 @@ impl Pool {
                 state: ShortLock::new(Guarded::new(tail, limits, rejection.clone())).into(),
                 queue,
                 idle,
-                workers: Slots::default(),
-                guests: Slots::default(),
+                workers: WorkerSlots::default(),
+                guests: WorkerSlots::default(),
                 spares: Default::default(),
                 observer: Observer::default(),
                 changed: Default::default(),

@@ -122,7 +122,7 @@ impl Worker<'_> {
             if is_local { task.claim_from(local_queue.owner(), cx.thread) } else { pool.claim(cx, task) };
         let Some(runnable) = claimed else { return Ok(false) };
         if is_local {
-            local_queue.take_back();
+            local_queue.withdraw_own();
         }
         self.run_task::<false>(cx, runnable);
         Ok(true)
@@ -152,7 +152,7 @@ impl Pool {
     pub(super) fn after_taking(&self, cx: &ThreadContext, queue: &Queue) {
         let flags = self.flags.load();
         if flags.any(Flags::IS_BOUNDED) || flags.any(Flags::SHUT_DOWN) && queue.len() == 0 {
-            self.after_removal(cx);
+            self.notify_of_room(cx);
         }
     }
 }

@@ -51,7 +51,7 @@ struct Bits {
 }
 
 #[derive(Default)]
-pub struct Slots {
+pub struct WorkerSlots {
     shared: Segments<WorkerShared>,
     bits: Segments<Bits>,
     /// One more than the highest index that has been taken.
@@ -60,13 +60,13 @@ pub struct Slots {
 
 /// The use of a slot by one thread.
 #[derive(Clone, Copy)]
-pub struct Slot<'a> {
+pub struct WorkerSlot<'a> {
     pub index: usize,
     pub shared: &'a WorkerShared,
     bits: &'a Bits,
 }
 
-impl Slot<'_> {
+impl WorkerSlot<'_> {
     fn bit(self) -> u64 {
         1 << (self.index % 64)
     }
@@ -85,15 +85,15 @@ impl Slot<'_> {
     }
 }
 
-impl Slots {
+impl WorkerSlots {
     /// Takes the lowest free slot below `limit`, for `thread`.
-    pub fn acquire(&self, limit: usize, thread: &Thread) -> Result<Slot<'_>> {
+    pub fn acquire(&self, limit: usize, thread: &Thread) -> Result<WorkerSlot<'_>> {
         let all_taken = error!(NoResources, "the limit of {} spare threads in a pool is reached", limit);
         self.try_acquire(limit, thread)?.ok_or(all_taken)
     }
 
-    /// As [`Slots::acquire`], but finding none free is no error.
-    pub fn try_acquire(&self, limit: usize, thread: &Thread) -> Result<Option<Slot<'_>>> {
+    /// As [`WorkerSlots::acquire`], but finding none free is no error.
+    pub fn try_acquire(&self, limit: usize, thread: &Thread) -> Result<Option<WorkerSlot<'_>>> {
         let mut word = 0;
         while word * 64 < limit {
             let bits = self.bits.get_or_create(word)?;
@@ -103,7 +103,7 @@ impl Slots {
                 word += 1;
                 continue;
             }
-            let slot = Slot { index, shared: self.shared.get_or_create(index)?, bits };
+            let slot = WorkerSlot { index, shared: self.shared.get_or_create(index)?, bits };
             if bits.taken.fetch_or(slot.bit(), Acquire) & slot.bit() == 0 {
                 slot.shared.thread.store(thread.index(), Relaxed);
                 if self.len.load(Relaxed) <= index {
@@ -115,11 +115,11 @@ impl Slots {
         Ok(None)
     }
 
-    pub fn get(&self, index: usize) -> Option<Slot<'_>> {
+    pub fn get(&self, index: usize) -> Option<WorkerSlot<'_>> {
         if index >= self.len.load(Acquire) {
             return None;
         }
-        Some(Slot { index, shared: self.shared.get(index)?, bits: self.bits.get(index / 64)? })
+        Some(WorkerSlot { index, shared: self.shared.get(index)?, bits: self.bits.get(index / 64)? })
     }
 
     /// Every slot that has ever been taken.

@@ -344,7 +344,7 @@ impl<'a> Worker<'a> {
         let may_start = || !pool.has_flag(Flags::STOPPED);
         let task = pool.queues().find_map(|queue| queue.pop(cx, &Cell::new(true), may_start))?;
         pool.spares.state.lock().has_lost_track = true;
-        pool.after_removal(cx);
+        pool.notify_of_room(cx);
         Some(task)
     }
 
@@ -354,7 +354,7 @@ impl<'a> Worker<'a> {
         // A worker may have blocked just after this spare found that it had no right to go on.
         fence::full();
         pool.compensate(cx);
-        pool.after_removal(cx);
+        pool.notify_of_room(cx);
         let expiry = now() + KEEP_ALIVE;
         while cx.thread.is_listed() && now() < expiry && !pool.has_flag(Flags::DRAINED) {
             cx.thread.parker.park(Some(expiry));

@@ -6,7 +6,7 @@ use super::execute::QueueOwner;
 use super::fork::{Forker, StolenPart};
 use super::idle::Searcher;
 use super::queue::{LooseBlock, Queue, Tail};
-use super::slots::{GoAhead, Mark, Slot, WorkerShared};
+use super::slots::{GoAhead, Mark, WorkerShared, WorkerSlot};
 use super::state::{Change, Flags, PoolState};
 use super::worker_set::Kind;
 use crate::sync::spin::{Spinner, pause};
@@ -31,7 +31,7 @@ pub struct Worker<'a> {
     pub(super) pool: &'a Pool,
     pool_id: PoolId,
     pub(super) kind: Kind,
-    pub(super) slot: Slot<'a>,
+    pub(super) slot: WorkerSlot<'a>,
     pub(super) forker: Forker<'a>,
     /// The tail of its local queue, once it has used that.
     tail: RefCell<Option<Tail>>,
@@ -291,7 +291,7 @@ impl<'a> Worker<'a> {
         }
         self.stop_forking(cx);
         self.count_as_free();
-        self.pool.after_removal(cx);
+        self.pool.notify_of_room(cx);
     }
 
     /// For a worker that was free and has found work. Other work, or a wait, may have been relying on it.

@@ -2,7 +2,7 @@
 
 use super::Pool;
 use super::config::MAX_THREADS;
-use super::slots::{GoAhead, Slot};
+use super::slots::{GoAhead, WorkerSlot};
 use super::state::{Change, Flags, Guarded, PoolState, RunState};
 use super::worker::Worker;
 use crate::error::Result;
@@ -50,7 +50,7 @@ impl WorkerSet {
 
 /// A thread that has been created, and waits for the go-ahead.
 pub struct NewThread<'a> {
-    slot: Slot<'a>,
+    slot: WorkerSlot<'a>,
     thread: &'static Thread,
     handle: JoinHandle,
 }
@@ -129,7 +129,7 @@ impl Pool {
     }
 
     /// One of the slots below the largest size is always free, but a search can miss it while others come and go.
-    fn acquire_worker_slot(&self, thread: &Thread) -> Result<Slot<'_>> {
+    fn acquire_worker_slot(&self, thread: &Thread) -> Result<WorkerSlot<'_>> {
         loop {
             let limit = self.state.lock().workers.largest_size;
             if let Some(slot) = self.workers.try_acquire(limit, thread)? {

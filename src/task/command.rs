@@ -67,7 +67,7 @@ impl Command {
     }
 
     /// Undoes [`Command::of`], after a refusal.
-    pub fn take_back(self, cx: &ThreadContext) {
+    pub fn undo_hand_over(self, cx: &ThreadContext) {
         if let Some(future) = self.into_future() {
             let mut locked = future.lock();
             locked.state = locked.state.without(Flag::HandedOver);

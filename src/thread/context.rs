@@ -27,12 +27,12 @@ pub struct ThreadContext {
     pub(super) frames: Frames,
     pub(super) stack: StackBounds,
     /// The worker or spare that this thread is.
-    pub worker: Slot,
+    pub worker: Attachment,
     /// Where the thread puts its forks, and the pool that this is for.
-    pub forker: Slot,
+    pub forker: Attachment,
     pub forker_pool: Cell<Token>,
     /// The pool whose queue the thread is emptying after a stop.
-    pub emptying: Slot,
+    pub emptying: Attachment,
     pub spinner: Spinner,
     pub last_error: Cell<Option<Error>>,
     pub message: RefCell<String>,
@@ -45,7 +45,7 @@ pub struct ThreadContext {
 }
 
 /// A pointer that a higher layer keeps with the thread. That layer knows its type, and clears it in time.
-pub type Slot = Cell<*const ()>;
+pub type Attachment = Cell<*const ()>;
 
 /// A context made ahead for a thread that is about to start, so that the thread cannot lack one.
 pub struct Preallocated(Box<ThreadContext>);

@@ -11,7 +11,7 @@ pub use stack::{ForkStack, Part, StolenPart};
 
 use super::Pool;
 use super::config::MAX_THREADS;
-use super::slots::{Mark, Slot, WorkerShared};
+use super::slots::{Mark, WorkerShared, WorkerSlot};
 use super::state::Flags;
 use super::wait::{Waitable, wait};
 use super::worker::Worker;
@@ -20,7 +20,7 @@ use crate::sync::spin::pause;
 use crate::sync::table::Token;
 use crate::sync::{Relaxed, fence};
 use crate::thread::{Callback, Deadline, PoolId, Stack, StopSource, ThreadContext};
-use stack::{Fork, Half, Job, News};
+use stack::{Fork, Half, News, Work};
 
 /// How often a thief looks for the owner's answer to its request, over some microseconds, before it shares for the owner.
 const POLLS_FOR_ANSWER: u32 = if cfg!(loom) { 0 } else { 100 };
@@ -33,7 +33,7 @@ pub(super) struct Forker<'a> {
 }
 
 impl<'a> Forker<'a> {
-    pub(super) fn new(pool: &'a Pool, slot: Slot<'a>) -> Forker<'a> {
+    pub(super) fn new(pool: &'a Pool, slot: WorkerSlot<'a>) -> Forker<'a> {
         Forker { stack: &slot.shared.forks, pool }
     }
 
@@ -113,9 +113,9 @@ impl<'a> Forker<'a> {
     fn run_part(&self, cx: &ThreadContext, part: StolenPart) {
         let (fork, pool) = (part.fork(), self.pool.id);
         let caller = (fork.frame(), fork.flag);
-        self.stack.run_beneath(fork, || match fork.job.get() {
-            Some(Job::Half(second)) => cx.enter_part(pool, caller, None, || second.call()),
-            Some(Job::Parts(run)) => cx.enter_part(pool, caller, None, || run(cx, part.number)),
+        self.stack.run_beneath(fork, || match fork.work.get() {
+            Some(Work::Half(second)) => cx.enter_part(pool, caller, None, || second.call()),
+            Some(Work::Parts(run)) => cx.enter_part(pool, caller, None, || run(cx, part.number)),
             None => {}
         });
     }
@@ -181,10 +181,10 @@ impl Pool {
     fn as_guest<R>(
         &self,
         cx: &ThreadContext,
-        slot: Slot<'_>,
+        slot: WorkerSlot<'_>,
         code: impl FnOnce(Option<&Forker<'_>>) -> R,
     ) -> R {
-        struct Guest<'a>(Slot<'a>);
+        struct Guest<'a>(WorkerSlot<'a>);
 
         impl Drop for Guest<'_> {
             fn drop(&mut self) {
@@ -299,12 +299,12 @@ impl OpenFork<'_> {
                 self.0.wait_for_parts(self.1);
             }
         }
-        assert!(self.fork.job.get().is_none());
+        assert!(self.fork.work.get().is_none());
         let _join = Join(self, cx);
         // SAFETY: `_join` waits until no other thread uses the fork or what it borrows.
         let news = unsafe {
-            let job = Job::Parts(std::mem::transmute::<&Part<'_>, &Part<'static>>(part));
-            self.forker.stack.publish(self.fork, job, helpers)
+            let work = Work::Parts(std::mem::transmute::<&Part<'_>, &Part<'static>>(part));
+            self.forker.stack.publish(self.fork, work, helpers)
         };
         self.forker.announce(cx, news);
         own_part()

@@ -30,7 +30,7 @@ const PRIVATE: u8 = 2;
 pub type Part<'a> = dyn Fn(&ThreadContext, usize) + Sync + 'a;
 
 #[derive(Clone, Copy)]
-pub enum Job {
+pub enum Work {
     Half(Callback),
     /// It is really borrowed, until the fork has finished.
     Parts(&'static Part<'static>),
@@ -39,7 +39,7 @@ pub enum Job {
 /// A structured call that other threads may take parts of. It lives on its caller's stack until all of those have ended.
 pub struct Fork {
     /// These two are set before the fork is listed.
-    pub job: Cell<Option<Job>>,
+    pub work: Cell<Option<Work>>,
     parts: Cell<usize>,
     frame: *const Frame,
     pub flag: InterruptFlag,
@@ -61,7 +61,7 @@ unsafe impl Sync for Fork {}
 impl Fork {
     fn new(frame: *const Frame, flag: InterruptFlag, parent: *const Fork) -> Fork {
         Fork {
-            job: Cell::new(None),
+            work: Cell::new(None),
             parts: Cell::new(0),
             frame,
             flag,
@@ -287,7 +287,7 @@ impl ForkStack {
             // SAFETY: a half's fork is written once, here, and `push` was promised that it stays.
             unsafe {
                 let fork = (*half.fork.get()).write(Fork::new(half.frame, half.flag, list.scope));
-                fork.job.set(Some(Job::Half(half.second)));
+                fork.work.set(Some(Work::Half(half.second)));
                 fork.parts.set(1);
                 list.insert_before(newer, fork);
                 newer = fork;
@@ -339,11 +339,11 @@ impl ForkStack {
 
     /// # Safety
     /// `fork` is new, and stays where it is until it has been retracted and has finished.
-    pub unsafe fn publish(&self, fork: &Fork, job: Job, parts: usize) -> News {
+    pub unsafe fn publish(&self, fork: &Fork, work: Work, parts: usize) -> News {
         let mut list = self.public.list.lock();
         let mut news = self.share_under(&mut list);
         if parts > 0 {
-            fork.job.set(Some(job));
+            fork.work.set(Some(work));
             fork.parts.set(parts);
             // SAFETY: the caller's promise.
             unsafe { list.insert_before(null(), fork) };

@@ -339,7 +339,7 @@ impl Queue {
 
     /// As [`Queue::withdraw`], for the worker whose local queue this is. It mostly takes no lock.
     #[inline(always)]
-    pub fn take_back(&self) {
+    pub fn withdraw_own(&self) {
         add(&self.back.taken_back, 1);
         if self.back.taken_back.load(Relaxed) % TOMBSTONES_PER_SWEEP == 0 {
             self.sweep(self.front.head.lock());
