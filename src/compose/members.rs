@@ -63,7 +63,7 @@ impl Members {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, member: Future) {
         self.futures.push(member);
     }
@@ -76,7 +76,7 @@ impl Members {
     }
 
     /// The place of the oldest member that has not stopped.
-    #[inline]
+    #[inline(always)]
     pub fn first_unstopped(&mut self) -> Option<usize> {
         for member in &self.futures[self.stopped..] {
             if !member.has_stopped() {
@@ -89,7 +89,7 @@ impl Members {
     }
 
     /// Lets go of them, once all have stopped, up to one that must be released outside the group's lock.
-    #[inline]
+    #[inline(always)]
     pub fn release_quietly(&mut self, cx: &ThreadContext) -> Option<Future> {
         let with_user_code =
             std::iter::from_fn(|| self.futures.pop()).find_map(|member| member.release_quietly(cx));

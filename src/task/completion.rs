@@ -73,6 +73,7 @@ impl Locked {
     }
 
     /// Ends a task that is NEW, from outside its body.
+    #[inline(always)]
     pub fn end(mut self, cx: &ThreadContext, ending: Ending) {
         if !self.state.is_unclaimed() {
             return self.end_running(cx, ending);
@@ -90,6 +91,7 @@ impl Locked {
         });
     }
 
+    #[inline(never)]
     fn end_running(mut self, cx: &ThreadContext, ending: Ending) {
         let runner = self.runner().filter(|_| matches!(ending, Ending::Interrupted));
         let owner = self.task.cell.owner.load(Relaxed);
@@ -157,7 +159,7 @@ impl RawTask {
         cx.enter_task(scope, self.token(), Some(self.cell), code)
     }
 
-    #[inline]
+    #[inline(always)]
     fn end_if(self, cx: &ThreadContext, ending: Ending, is_wanted: impl Fn(Snapshot) -> bool) -> bool {
         let Some(locked) = self.lock_if(|state| state.is_new() && is_wanted(state) && !self.is_inherited())
         else {

@@ -181,7 +181,7 @@ impl RawTask {
         state.is_in(Phase::Over) || !self.is_current(state)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_queued(self) -> bool {
         self.is(|state| state.is_in(Phase::Queued))
     }

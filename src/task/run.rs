@@ -46,7 +46,10 @@ impl RawTask {
     /// Claims it for the queue `owner`, which accounts for the entry.
     #[inline(always)]
     pub fn claim_from(self, owner: OwnerId, runner: &Thread) -> Option<Runnable> {
-        let locked = self.lock_if(|state| state.is_in(Phase::Queued)).filter(|_| self.is_owned_by(owner))?;
+        let locked = self.lock_if(|state| state.is_in(Phase::Queued))?;
+        if !self.is_owned_by(owner) {
+            return None;
+        }
         Some(locked.into_runnable(runner))
     }
 
