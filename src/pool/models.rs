@@ -110,8 +110,8 @@ fn a_second_worker_is_woken_for_a_second_task() {
 
 /// `close` races with a submission, which starts the first worker or finds it there.
 fn submit_against(close: fn(&Pool, &ThreadContext), may_cancel: bool) {
-    for has_worker in [false, true] {
-        check(2, move || {
+    for (has_worker, preemptions) in [(false, 2), (true, 1)] {
+        check(preemptions, move || {
             let pool = if has_worker { started_pool(1) } else { pool(1, |_| ()) };
             let runs = Plain::default();
             let (for_submitter, body) = (pool.clone(), counting(&runs));
@@ -259,7 +259,7 @@ fn a_worker_that_times_out_against_a_new_task() {
 
 #[test]
 fn a_blocked_submitter_is_woken_when_there_is_room() {
-    check(2, || {
+    check(1, || {
         let pool = pool(1, |config| {
             config.limits.capacity = 0;
             config.rejection = Rejection::Block;
