@@ -33,6 +33,27 @@ TEST(a_burst_of_ten_million_futures_is_small_and_goes_back_to_the_system) {
     OK(pool_free(pool));
 }
 
+/* The worker frees the cells in a scattered order, so the last that it has cached are each in a different block. */
+TEST(a_burst_that_a_worker_frees_goes_back_to_the_system_once_it_sleeps) {
+    enum { BURST = 2000000, KEPT_KIB = 20 << 10 };
+
+    pool_t *pool = pool_new(1);
+    OK(pool_pause(pool));
+    long before = resident_kib();
+    future_t **futures = malloc(BURST * sizeof *futures);
+    for (int i = 0; i < BURST; i++) futures[i] = future_new(&(pool_task_t){echo, NULL, NULL, NULL});
+    for (long i = 0; i < BURST; i++) {
+        future_t *future = futures[i * 7919 % BURST];
+        OK(pool_execute_future(pool, future));
+        OK(future_release(future));
+    }
+    free(futures);
+    OK(pool_resume(pool));
+    OK(pool_wait_idle(pool, POOL_FOREVER));
+    EVENTUALLY(resident_kib() - before <= KEPT_KIB);
+    OK(pool_free(pool));
+}
+
 /* Runs it once to reach a steady state, and then ten times more. */
 static void check_no_growth(void (*round)(pool_t *), pool_t *pool) {
     round(pool);

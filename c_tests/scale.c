@@ -447,3 +447,150 @@ TEST(a_timeout_of_zero_starts_no_spare) {
     OK(pool_free(scene.pool));
     EQUAL(scene.spare_starts, 0);
 }
+
+static int wait_again_after_a_timeout(void *pool, void **result) {
+    gate_t gate = 0;
+    probe_t slow = {.gate = &gate};
+    future_t *abandoned = submit(pool, &slow);
+    while (!slow.runs) EQUAL(future_get_timeout(abandoned, POOL_MILLISECOND, NULL), POOL_TIMEOUT);
+    future_t *quick = pool_submit(pool, echo, NULL);
+    OK(future_get_timeout(quick, 1000 * POOL_SECOND, NULL));
+    OK(future_release(quick));
+    open_gate(&gate);
+    OK(finish(abandoned));
+    return echo(NULL, result);
+}
+
+TEST(a_spare_that_outlasts_its_wait_does_not_keep_the_next_wait_from_having_one) {
+    pool_t *pool = pool_new(1);
+    OK(run_on(pool, wait_again_after_a_timeout, pool));
+    OK(pool_free(pool));
+}
+
+typedef struct {
+    pool_t *pool;
+    gate_t is_second_started, may_second_start;
+    plug_t stranger;
+} late_worker_t;
+
+static void hold_second_worker(void *ctx, size_t index) {
+    late_worker_t *scene = ctx;
+    if (index != 1) return;
+    open_gate(&scene->is_second_started);
+    pass_gate(&scene->may_second_start);
+}
+
+static int wait_behind_a_stranger(void *ctx, void **result) {
+    late_worker_t *scene = ctx;
+    OK(pool_prestart(scene->pool, 1, NULL));
+    pass_gate(&scene->is_second_started);
+    OK(pool_execute(scene->pool, plug_run, &scene->stranger));
+    future_t *wanted = pool_submit(scene->pool, echo, NULL);
+    open_gate(&scene->may_second_start);
+    OK(future_get_timeout(wanted, 1000 * POOL_SECOND, NULL));
+    OK(future_release(wanted));
+    return echo(NULL, result);
+}
+
+TEST(a_wait_gets_a_spare_when_the_new_worker_that_it_relied_on_takes_other_work) {
+    for (long round = scaled(200); round--;) {
+        late_worker_t scene = {0};
+        pool_config_t *config = configure(2, 2, POOL_UNBOUNDED, POOL_REJECT_ERROR);
+        OK(pool_config_on_worker_start(config, hold_second_worker, &scene, NULL));
+        scene.pool = build(config);
+        OK(run_on(scene.pool, wait_behind_a_stranger, &scene));
+        open_gate(&scene.stranger.gate);
+        OK(pool_free(scene.pool));
+    }
+}
+
+typedef struct {
+    pool_t *pool;
+    barrier_t outer_halves, inner_halves;
+} stolen_back_t;
+
+static void meet_and_get(void *ctx) {
+    stolen_back_t *scene = ctx;
+    pass_barrier(&scene->inner_halves);
+    OK(run_on(scene->pool, echo, NULL));
+}
+
+static void meet_and_fork(void *ctx) {
+    stolen_back_t *scene = ctx;
+    pass_barrier(&scene->outer_halves);
+    OK(pool_fork_join(scene->pool, pass_barrier, &scene->inner_halves, meet_and_get, scene));
+}
+
+/* The barriers put the outer second half on the worker, and the inner one back on this thread. */
+TEST(a_half_on_an_outside_thread_can_wait_for_a_task_while_the_only_worker_waits_for_it) {
+    stolen_back_t scene = {pool_new(1), 2, 2};
+    OK(pool_fork_join(scene.pool, pass_barrier, &scene.outer_halves, meet_and_fork, &scene));
+    OK(pool_free(scene.pool));
+}
+
+/* Leaving and freeing */
+
+static void count_stop(void *stops, size_t index) {
+    (void)index;
+    increment(stops);
+}
+
+TEST(a_surplus_worker_of_a_paused_pool_leaves_once_though_a_task_is_queued) {
+    atomic_int stops = 0;
+    pool_config_t *config = configure(2, 2, POOL_UNBOUNDED, POOL_REJECT_ERROR);
+    OK(pool_config_on_worker_stop(config, count_stop, &stops, NULL));
+    OK(pool_config_set_prestart(config, true));
+    pool_t *pool = build(config);
+    OK(pool_pause(pool));
+    OK(pool_execute(pool, nothing, NULL));
+    OK(pool_set_keep_alive(pool, 0));
+    OK(pool_set_threads(pool, 1, 2));
+    EVENTUALLY(stats(pool).threads == 1);
+    EQUAL(stops, 1);
+    OK(pool_free(pool));
+}
+
+typedef struct {
+    pool_t *outer, *inner;
+    barrier_t both_halves;
+} two_pools_t;
+
+static void await_outer_pool(void *ctx) {
+    two_pools_t *scene = ctx;
+    pass_barrier(&scene->both_halves);
+    EQUAL(pool_wait_idle(scene->outer, POOL_FOREVER), POOL_DEADLOCK);
+    EQUAL(pool_await_termination(scene->outer, POOL_FOREVER), POOL_DEADLOCK);
+}
+
+static int fork_on_inner_pool(void *ctx, void **result) {
+    two_pools_t *scene = ctx;
+    OK(pool_fork_join(scene->inner, await_outer_pool, scene, await_outer_pool, scene));
+    return echo(NULL, result);
+}
+
+TEST(a_half_on_another_pools_worker_cannot_wait_for_its_callers_pool) {
+    two_pools_t scene = {pool_new(1), pool_new(1), 2};
+    OK(run_on(scene.outer, fork_on_inner_pool, &scene));
+    OK(pool_free(scene.outer));
+    OK(pool_free(scene.inner));
+}
+
+static int free_completions(void *completions, void **result) {
+    OK(pool_completions_free(completions));
+    return echo(NULL, result);
+}
+
+static pool_status run_at_once(void *ctx, pool_job_t *job) {
+    (void)ctx;
+    return pool_job_run(job);
+}
+
+TEST(a_task_can_free_its_completion_queue_before_its_submit_has_returned) {
+    pool_t *direct = pool_wrap_executor(run_at_once, NULL, NULL);
+    pool_completions_t *completions = pool_completions_new();
+    pool_task_t task = {free_completions, completions, NULL, NULL};
+    future_t *future;
+    OK(pool_completions_submit(completions, direct, &task, NULL, &future));
+    OK(finish(future));
+    OK(pool_free(direct));
+}
