@@ -288,7 +288,8 @@ static int descend_in_task(void *descent, void **result) {
 
 TEST(a_fork_with_too_little_stack_left_is_refused_and_neither_half_runs) {
     pool_config_t *config = configure(2, 2, POOL_UNBOUNDED, POOL_REJECT_ERROR);
-    OK(pool_config_set_stack_size(config, 2 << 20));
+    /* glibc may reuse a stack of four times this size, and ThreadSanitizer can follow only 65,536 frames. */
+    OK(pool_config_set_stack_size(config, 1 << 20));
     descent_t descent = {.pool = build(config)};
     OK(run_on(descent.pool, descend_in_task, &descent));
     EQUAL(descent.refused, 1);
