@@ -271,7 +271,7 @@ impl<'a> Worker<'a> {
 
     pub(super) fn become_busy(&self) {
         if !self.is_busy.replace(true) {
-            self.pool.queue.count_worker(true);
+            self.pool.queue.count_worker_as_busy();
         }
     }
 
@@ -279,7 +279,7 @@ impl<'a> Worker<'a> {
     #[inline]
     pub(super) fn count_as_free(&self) {
         if self.is_busy.replace(false) {
-            self.pool.queue.count_worker(false);
+            self.pool.queue.count_worker_as_free();
         }
     }
 

@@ -98,7 +98,7 @@ impl Pool {
         state.workers.largest = state.workers.largest.max(state.workers.count);
         if first_task.is_some() {
             state.workers.first_tasks += 1;
-            pool.queue.count_worker(true);
+            pool.queue.count_worker_as_busy();
             new.slot.shared.counters.set_active(true);
         }
         state.workers.in_hooks += usize::from(pool.fixed.on_start.is_some());

@@ -252,16 +252,14 @@ impl Runnable {
     pub fn into_command(self, cx: &ThreadContext, scope: Scope<'_>) -> Option<Command> {
         let Some(task) = self.task() else {
             let mut runnable = Some(self);
-            return Command::new(cx, || {
-                runnable.take().map_or(Callable::PROMISE, |bare| bare.into_parts().1)
-            })
-            .ok();
+            return Command::new(cx, || runnable.take().map_or(Callable::PROMISE, Runnable::into_callable))
+                .ok();
         };
         let Some(mut locked) = task.lock_if(|state| state.is_new()) else {
             self.cancel(cx, scope);
             return None;
         };
-        locked.unclaim(self.into_parts().1);
+        locked.unclaim(self.into_callable());
         task.cell.owner.store(0, Relaxed);
         Some(locked.hand_over())
     }

@@ -101,10 +101,10 @@ impl Runnable {
     }
 
     #[inline(always)]
-    pub(super) fn into_parts(self) -> (Option<RawTask>, Callable) {
+    pub(super) fn into_callable(self) -> Callable {
         let this = ManuallyDrop::new(self);
         // SAFETY: `self` is not dropped, so this is the only copy.
-        (this.task, unsafe { std::ptr::read(&this.callable) })
+        unsafe { std::ptr::read(&this.callable) }
     }
 
     /// Runs the body, drops its context and decides the outcome. `if_unread` is for a failure that nobody reads.
@@ -123,7 +123,7 @@ impl Runnable {
                 #[inline(always)]
                 || {
                     self.call(cx);
-                    self.into_parts().1.discard();
+                    self.into_callable().discard();
                 },
             );
             before_outcome();
@@ -169,7 +169,7 @@ impl Runnable {
                 // SAFETY: the body has just given this result.
                 drop(unsafe { task.own_result(std::mem::replace(&mut result, Pointer::NULL)) });
                 if let Some(mut locked) = task.lock_if(|state| state.is_new()) {
-                    locked.unclaim(self.into_parts().1);
+                    locked.unclaim(self.into_callable());
                     return None;
                 }
             }
@@ -200,7 +200,7 @@ impl Runnable {
 
     #[inline(always)]
     fn drop_context(self, cx: &ThreadContext, task: RawTask) {
-        self.into_parts().1.discard();
+        self.into_callable().discard();
         // A continuation's input outlives its context.
         task.release_dependencies(cx);
     }
@@ -208,7 +208,8 @@ impl Runnable {
     /// Cancels the task, unless it has been ended since its claim, and drops its context.
     #[inline(never)]
     pub fn cancel(self, cx: &ThreadContext, scope: Scope<'_>) {
-        let (task, callable) = self.into_parts();
+        let task = self.task;
+        let callable = self.into_callable();
         let Some(task) = task else {
             return cx.enter_task(scope, Token::NONE, Some(&Cancelled), || callable.discard());
         };

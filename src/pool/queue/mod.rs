@@ -231,13 +231,16 @@ impl Queue {
         self.front.busy_workers.load(Acquire)
     }
 
-    /// Counts a worker as busy, or as free again. Returns how many are busy.
-    pub fn count_worker(&self, is_busy: bool) -> usize {
+    pub fn count_worker_as_busy(&self) {
         let _head = self.front.head.lock();
-        let busy = if is_busy { self.busy_workers() + 1 } else { self.busy_workers() - 1 };
-        self.front.busy_workers.store(busy, Release);
-        add(&self.front.departed, if is_busy { u64::MAX } else { 1 });
-        busy
+        self.front.busy_workers.store(self.busy_workers() + 1, Release);
+        add(&self.front.departed, 1u64.wrapping_neg());
+    }
+
+    pub fn count_worker_as_free(&self) {
+        let _head = self.front.head.lock();
+        self.front.busy_workers.store(self.busy_workers() - 1, Release);
+        add(&self.front.departed, 1);
     }
 
     pub fn lock_head(&self) -> ShortGuard<'_, Head> {
